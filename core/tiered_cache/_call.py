@@ -1,5 +1,6 @@
 """What an adapter tells the engine about one call."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -27,11 +28,13 @@ class Packed(Struct, frozen=True):
         value: What `Call.unpack` gets back: plain data, or objects of known classes.
         usage: What it cost, with `input_tokens` and `output_tokens` where they are known.
         tags: Labels that only the reply can tell, such as its source documents.
+        ends_at: When something that the reply refers to expires, in seconds since 1970.
     """
 
     value: object
     usage: dict[str, Any] = {}
     tags: Collection[str] = ()
+    ends_at: float = math.inf
 
 
 class Call(ABC, Generic[T]):
@@ -58,7 +61,10 @@ class Call(ABC, Generic[T]):
 
     @abstractmethod
     def unpack(self, value: Any, marker: Marker) -> T:
-        """Return the reply for a hit. `value` is a fresh copy."""
+        """Return the reply for a hit. `value` is a fresh copy.
+
+        Raising `Uncacheable` turns the hit into a miss: the entry does not suit this caller.
+        """
 
     def check_unchanged(self) -> None:
         """Refuse the reply if what `describe` saw changed while the model worked."""

@@ -1,5 +1,6 @@
 """Look up, wait, compute and store: written once for blocking and asyncio callers."""
 
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -207,6 +208,9 @@ class Engine:
         marker: Marker = {"tier": found.tier, "age": age, "usage": _copy(entry.usage), **notes}
         try:
             ticket.reply = ticket.call.unpack(_values.unpack(entry.payload, ticket.types), marker)
+        except Uncacheable as why:
+            self.events.say(logging.INFO, f"Passed over a stored answer: {why.detail}.")
+            return False
         except Exception as error:
             detail = f"its reply cannot be rebuilt here ({type(error).__name__})"
             self.events.emit(Event("damaged", tier=found.tier, detail=detail))
@@ -297,7 +301,7 @@ class Engine:
         payload = _values.pack(packed.value, ticket.types)
         self.policy.check_size(payload)
         labels = {*ticket.labels, *labels_of(tenant, frozenset(packed.tags))}
-        deadline = now + self.lifetime(call.options, request, reply)
+        deadline = min(now + self.lifetime(call.options, request, reply), packed.ends_at)
         # An answer ends when anything that it was built from does.
         for source in ticket.sources:
             if source.tenant not in (tenant, None):

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from ._call import Call, Marker, Packed, changed_meanwhile
+from ._call import changed_meanwhile
 from ._clients import describe_client
 from ._errors import ConfigurationError, Uncacheable
 from ._events import Events
@@ -18,7 +18,7 @@ from ._options import Options
 from ._policy import Policy
 from ._reading._classes import is_inert
 from ._reading._outline import Outliner
-from ._replies import usage_in
+from ._results import FunctionResult
 from ._values import Types
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ T = TypeVar("T")
 _identities: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
 
-class FunctionCall(Call[T]):
+class FunctionCall(FunctionResult[T]):
     def __init__(
         self, source: "Memoized | None", request: object, options: Options, returns: Types
     ) -> None:
@@ -48,12 +48,6 @@ class FunctionCall(Call[T]):
     def check_unchanged(self) -> None:
         if self._source and self._source.source(self._policy) != self._described:
             raise changed_meanwhile("a variable that the function reads")
-
-    def pack(self, reply: T) -> Packed:
-        return Packed(reply, usage_in(reply))
-
-    def unpack(self, value: Any, marker: Marker) -> T:
-        return value  # type: ignore[no-any-return]
 
 
 class Memoized:

@@ -66,7 +66,10 @@ class Policy:
         trim_whitespace: Ignore whitespace at either end of a prompt or message.
         should_cache: Gets each `Request`; a false result sends it to the model uncached.
         validate: Gets the `Request` and the reply; a false result keeps the reply out.
-        ignore_settings: Names of a model's attributes that do not change its output.
+        ignore_settings: Names of attributes, variables and headers that change no output.
+        share_across_keys: Leave credentials, the organisation and the project out of a model's
+            key at every endpoint.
+        trust_urls: Take a URL in a request to stand for content that never changes.
         max_entry_bytes: Larger replies are not stored. Counted before compression.
     """
 
@@ -75,6 +78,8 @@ class Policy:
     should_cache: Callable[[Request], object] | None = None
     validate: Callable[[Request, Any], object] | None = None
     ignore_settings: Collection[str] = frozenset()
+    share_across_keys: bool = False
+    trust_urls: bool = False
     max_entry_bytes: int = 16 * 2**20
 
     def __post_init__(self) -> None:

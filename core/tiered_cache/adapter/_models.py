@@ -7,6 +7,7 @@ from .._call import Call, changed_meanwhile
 from .._keys import Keyer, Request
 from .._options import Options
 from .._policy import Policy
+from .._reading._credentials import account_of
 from .._reading._models import ModelReading
 
 T = TypeVar("T")
@@ -59,6 +60,10 @@ class ModelCall(Call[T]):
     def remote(self) -> bool:
         """The model is behind an endpoint, so its stream can be cut off without an error."""
         return any("://" in place for place in self._places)
+
+    def account(self) -> bytes:
+        """Return a digest of the model's credentials, for a reply that only they can follow up."""
+        return account_of(self.model)
 
     def check_unchanged(self) -> None:
         # Providers alter the arguments that they are given, so only attributes are compared.

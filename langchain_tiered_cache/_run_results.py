@@ -1,0 +1,100 @@
+"""How the result of a retriever, tool or chain is stored and served."""
+
+import functools
+import operator
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    BaseMessageChunk,
+    message_chunk_to_message,
+)
+from langchain_core.runnables import AddableDict
+
+from tiered_cache.adapter import (
+    MARKER,
+    Marker,
+    Packed,
+    StreamCall,
+    Uncacheable,
+    check_not_empty,
+    pieces,
+)
+
+from ._calls import unbilled_message
+from ._chunks import message_chunks, snapshot
+from ._echoes import Echoes, mapped
+from ._observer import Observer
+from ._run_settings import check_not_resumed
+
+_SOURCE_KEYS = ("source", "doc_id", "document_id")
+
+
+class RunResult(StreamCall[Any, Any]):
+    def __init__(self, config: Any) -> None:
+        self.config = config
+        self.observer = Observer()
+        self.echoes = Echoes()
+        self._chunks: list[Any] = []
+
+    def pack(self, reply: Any) -> Packed:
+        if self.observer.flaw:
+            raise self.observer.flaw
+        check_not_resumed(self.config)
+        content = reply[0] if type(reply) is tuple and reply else reply  # beside an artifact
+        check_not_empty(content if isinstance(content, str | list) else True)
+        documents = list(self.observer.documents)
+
+        def storable(leaf: Any) -> object:
+            if isinstance(leaf, Document):
+                documents.append(leaf)
+            return unbilled_message(leaf) if isinstance(leaf, BaseMessage) else leaf
+
+        value = self.echoes.cut_from(reply, storable)
+        ids = [id for d in documents for id in (d.id, *map(d.metadata.get, _SOURCE_KEYS))]
+        return Packed(value, tags=[str(id) for id in ids if id not in (None, "")])
+
+    def unpack(self, value: Any, marker: Marker) -> Any:
+        def finish(message: BaseMessage, is_input: bool) -> None:
+            message.id = message.id or os.urandom(16).hex()
+            if isinstance(message, AIMessage) and not is_input:
+                message.response_metadata[MARKER] = dict(marker)
+
+        return self.echoes.fill(value, finish)
+
+    def record(self, chunk: Any) -> None:
+        self._chunks.append(snapshot(chunk))
+
+    def recorded(self) -> Any:
+        check_not_empty(self._chunks)
+        if self.observer.parsed:
+            raise Uncacheable("unstorable", "a parser's stream may hold a part of its result")
+        return mapped(
+            _sum_of(self._chunks),
+            lambda x: message_chunk_to_message(x) if isinstance(x, BaseMessage) else x,
+        )
+
+    def replay(self, reply: Any) -> Iterator[Any]:
+        if isinstance(reply, str):
+            return pieces(reply)
+        if isinstance(reply, AIMessage):
+            return message_chunks(reply)
+        return iter([AddableDict(reply) if type(reply) is dict else reply])
+
+
+def _sum_of(chunks: list[Any]) -> Any:
+    """Return what `invoke` would have."""
+    if all(isinstance(chunk, str) for chunk in chunks):
+        return "".join(chunks)
+    if len(chunks) == 1:
+        return chunks[0]
+    if all(isinstance(chunk, BaseMessageChunk) for chunk in chunks):
+        return functools.reduce(operator.add, chunks)
+    if all(isinstance(chunk, AddableDict) for chunk in chunks):
+        names = dict.fromkeys(name for chunk in chunks for name in chunk)
+        return {name: _sum_of([c[name] for c in chunks if name in c]) for name in names}
+    raise Uncacheable("unstorable", f"it is unknown how {type(chunks[0]).__name__} chunks add up")
