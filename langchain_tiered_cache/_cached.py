@@ -21,14 +21,13 @@ from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfi
 from langchain_core.tools import BaseTool
 
 from tiered_cache import Cache, ConfigurationError, Explanation
-from tiered_cache.adapter import Binding, binding_of, plain, recast
+from tiered_cache.adapter import Binding, Recast, binding_of, plain, recast
 
 from . import _rejections
 from ._calls import ChatCall, CompletionCall
 from ._embeddings import CachedEmbeddings
 from ._hook import TieredCache
 from ._internals import normalize_messages
-from ._late_streams import KeepsOptions, keeping_options
 from ._models import CachedChatModel, CachedLLM, Carrier
 from ._pipelines import CachedAsChain, CachedRunnable, CachedStep
 from ._run_calls import RunCall
@@ -42,16 +41,25 @@ _INNER = {
 }
 
 
-def cached(thing: T, cache: Cache | TieredCache, *, name: str | None = None, **options: Any) -> T:
+def cached(
+    thing: T,
+    cache: Cache | TieredCache,
+    *,
+    name: str | None = None,
+    depends_on: object = None,
+    **options: Any,
+) -> T:
     """Return a cached equivalent of a model, embedder, retriever, tool or chain.
 
     Args:
-        name: Needed, with `ttl`, for a retriever, tool or chain, where it stands for the data
-            behind it. For a model it stands for attributes that cannot be keyed.
+        name: Needed, with `ttl`, for a retriever, tool or chain, where it stands for
+            the data that it fetches. For a model it stands for attributes that cannot be read.
+        depends_on: Plain data, or a function that returns it. It stands for all that your own
+            code within reads besides its input, and for whatever cannot be read.
         options: Defaults for `tiered_cache.options`, such as `ttl` and `tags`.
     """
     _rejections.watch_chains()
-    return cast(T, _cached(thing, Binding(cache, name, **options)))
+    return cast(T, _cached(thing, Binding(cache, name, depends_on, **options)))
 
 
 def _cached(thing: Any, binding: Binding) -> Any:
@@ -70,7 +78,7 @@ def _cached(thing: Any, binding: Binding) -> Any:
     if _is_model_factory(thing):
         return recast(thing, _CachedModelFactory, binding)
     if _is_model(thing, with_parser=binding.name is None):
-        return keeping_options(_with_cached_models(thing, binding))
+        return _with_cached_models(thing, binding)
     if isinstance(thing, BaseRetriever | BaseTool):
         binding.require_name_and_ttl("tool" if isinstance(thing, BaseTool) else "retriever")
         return recast(
@@ -99,7 +107,7 @@ def _is_model_factory(thing: object) -> bool:
     return type(thing).__name__ == "_ConfigurableModel"
 
 
-class _CachedModelFactory(KeepsOptions):
+class _CachedModelFactory(Recast):
     """Caches the model that is built for each call."""
 
     __slots__ = ()

@@ -37,7 +37,7 @@ from tiered_cache.adapter import (
 from . import _rejections
 from ._chunks import joined, message_chunks, snapshot
 from ._messages import canonical_messages
-from ._run_options import apply_metadata
+from ._run_options import under_metadata
 
 Generations = list[Any]
 _FOR_TRACING = ("ls_structured_output_format", "structured_output_format")
@@ -100,12 +100,12 @@ class _GenerationCall(ModelCall[Generations], StreamCall[Generations, Any]):
                 name: value for name, value in arguments.items() if name not in _FOR_TRACING
             }
             arguments |= {} if stop is None else {"stop": stop}
-        super().__init__(model, arguments, binding.options(), binding.name)
+        metadata, nested = (run.metadata, run.parent_run_id is not None) if run else ({}, False)
+        options = binding.options(lambda block: under_metadata(block, metadata, nested))
+        super().__init__(binding, model, arguments, options)
         self.input = input
         self.run = run
         self._chunks: list[Any] = []
-        if run is not None:
-            apply_metadata(self, run.metadata, run.parent_run_id)
 
     def record(self, chunk: Any) -> None:
         self._chunks.append(snapshot(chunk))

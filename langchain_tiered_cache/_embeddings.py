@@ -3,11 +3,7 @@
 from functools import partial
 from typing import Any
 
-from langchain_core.runnables.config import var_child_runnable_config
-
 from tiered_cache.adapter import Embedding, Recast, Vector, binding_of, plain
-
-from ._run_options import apply_config
 
 
 class CachedEmbeddings(Recast):
@@ -36,6 +32,4 @@ class CachedEmbeddings(Recast):
 def _call(model: Recast, role: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Embedding:
     arguments = {name: value for name, value in kwargs.items() if name != "chunk_size"}
     arguments |= {"*": list(args)} if args else {}
-    call = Embedding(binding_of(model), model, role, arguments)
-    apply_config(call, var_child_runnable_config.get() or {})  # of the chain that is running
-    return call
+    return Embedding(binding_of(model), model, role, arguments)

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from tiered_cache import Policy
-from tiered_cache.adapter import MARKER, CallIds, Keyer, by_name, local_file, trimmed
+from tiered_cache.adapter import MARKER, CallIds, Keyer, by_name, contents_in, trimmed
 
 _CHUNK_TYPES = {
     "AIMessageChunk": "ai",
@@ -32,7 +32,6 @@ _RECEIPT_KEYS = frozenset(
 # These steer how blocks, reasoning and tool calls are translated for the next provider.
 _TRANSLATION_KEYS = frozenset({"model_provider", "model_name", "output_version"})
 _CALL_BLOCKS = frozenset({"tool_call", "tool_use", "function_call"})
-_FILE_KEYS = ("url", "image_url", "path", "file_path", "file_uri")
 
 
 def canonical_messages(messages: Sequence[BaseMessage], keyer: Keyer, policy: Policy) -> list[Any]:
@@ -47,6 +46,8 @@ def _message(message: BaseMessage, keyer: Keyer, policy: Policy, ids: CallIds) -
         rest["extra"] = message.__pydantic_extra__
     if rest:
         rest = _details(message, rest, ids)
+        if files := contents_in(state["additional_kwargs"], policy):
+            rest["<files>"] = files
     content = state["content"]
     if type(content) is list:
         content = keyer.flatten([_block(block, policy, ids) for block in content])
@@ -91,9 +92,6 @@ def _block(block: Any, policy: Policy | None, ids: CallIds, is_call: bool = Fals
         block |= {name: ids.refer(block[name]) for name in ("id", "call_id") if name in block}
     elif policy and block.get("type") == "text":
         block["text"] = trimmed(block.get("text"), policy)
-    else:
-        places = (block.get(name) for name in _FILE_KEYS)
-        files = [local_file(p.get("url") if isinstance(p, dict) else p) for p in places]
-        if any(files):
-            block["<files>"] = [file[1] for file in files if isinstance(file, list)]
+    elif policy and (files := contents_in(block, policy)):
+        block["<files>"] = files
     return by_name(block)

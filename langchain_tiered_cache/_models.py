@@ -11,16 +11,18 @@ from langchain_core.outputs import ChatResult
 from langchain_core.runnables import ensure_config
 
 from tiered_cache.adapter import (
+    BINDING,
     Binding,
+    Recast,
     assemble,
     astream,
     plain,
     stream,
+    streams_keep_options,
 )
 
 from ._calls import ChatCall, CompletionCall, Generations
 from ._internals import normalize_messages, streaming_run
-from ._late_streams import KeepsOptions
 from ._rejections import is_observed
 
 _ENTRY_POINTS = (
@@ -42,6 +44,7 @@ class Carrier(BaseCache):
 
     def __init__(self, binding: Binding, rate_limiter: Any) -> None:
         self.binding = binding
+        setattr(self, BINDING, binding)
         self.rate_limiter = rate_limiter
 
     def lookup(self, prompt: str, llm_string: str) -> None:
@@ -60,13 +63,14 @@ class Carrier(BaseCache):
         pass
 
 
-class _CachedModel(KeepsOptions):
+class _CachedModel(Recast):
     __slots__ = ()
 
     @classmethod
     def extend(cls, kind: Any) -> None:
         """LangChain decides whether a model can stream by whether these are overridden."""
-        super().extend(kind)
+        for name in ("stream", "astream"):
+            setattr(kind, name, streams_keep_options(getattr(kind, name)))
         original = kind.__bases__[1]
         base = BaseChatModel if issubclass(kind, BaseChatModel) else BaseLLM
         if original._stream is base._stream:

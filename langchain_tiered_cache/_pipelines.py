@@ -7,16 +7,14 @@ from typing import Any
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
-from tiered_cache import options
 from tiered_cache.adapter import (
+    BINDING,
     Binding,
     Recast,
-    abegun_under,
     astream,
-    begun_under,
     binding_of,
     by_name,
-    current_options,
+    keeping_options,
     plain,
     stream,
 )
@@ -46,21 +44,19 @@ class CachedStep(Recast):
             config, run = ensure_config(given), kwargs.get("run_manager")
             config["metadata"] |= run.metadata if run else {}
             what = "tool" if is_tool else "retriever"
-            return RunCall(binding_of(step), what, step, [list(args), by_name(named)], config, run)
+            return RunCall(binding_of(step), what, step, [list(args), by_name(named)], config)
 
         @functools.wraps(getattr(kind, blocking))
         def run(step: Recast, /, *args: Any, **kwargs: Any) -> Any:
             work = functools.partial(getattr(plain(step), blocking), *args, **kwargs)
             call = call_of(step, args, kwargs)
-            with options(tenant=call.options.tenant):  # an embedder within sees no config
-                return call.run(work)
+            return call.run(work)
 
         @functools.wraps(getattr(kind, awaiting))
         async def arun(step: Recast, /, *args: Any, **kwargs: Any) -> Any:
             work = functools.partial(getattr(plain(step), awaiting), *args, **kwargs)
             call = call_of(step, args, kwargs)
-            with options(tenant=call.options.tenant):
-                return await call.arun(work)
+            return await call.arun(work)
 
         setattr(kind, blocking, run)
         setattr(kind, awaiting, arun)
@@ -101,6 +97,7 @@ class CachedRunnable(Runnable[Any, Any]):
     def __init__(self, bound: Runnable[Any, Any], binding: Binding) -> None:
         self.bound = bound
         self.binding = binding
+        setattr(self, BINDING, binding)
         self.name = binding.name
 
     @property
@@ -152,7 +149,7 @@ class CachedRunnable(Runnable[Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
         if hasattr(self.bound, "stream_mode"):
-            return begun_under(current_options(), self.bound.stream(input, config, **kwargs))
+            return keeping_options(self.bound.stream(input, config, **kwargs))
         call = self.call_of(input, config, kwargs)
 
         def run(_: Iterator[Any], config: Any = None) -> Iterator[Any]:
@@ -160,13 +157,13 @@ class CachedRunnable(Runnable[Any, Any]):
             return stream(self.binding.engine, call, live)
 
         chunks = self._transform_stream_with_config(iter([input]), run, config)
-        return begun_under(current_options(), chunks)
+        return keeping_options(chunks)
 
     def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
         if hasattr(self.bound, "stream_mode"):
-            return abegun_under(current_options(), self.bound.astream(input, config, **kwargs))
+            return keeping_options(self.bound.astream(input, config, **kwargs))
         call = self.call_of(input, config, kwargs)
 
         async def given() -> AsyncIterator[Any]:
@@ -177,7 +174,7 @@ class CachedRunnable(Runnable[Any, Any]):
             return astream(self.binding.engine, call, live)
 
         chunks = self._atransform_stream_with_config(given(), run, config)
-        return abegun_under(current_options(), chunks)
+        return keeping_options(chunks)
 
     def stream_events(self, *args: Any, **kwargs: Any) -> Any:
         source: Any = self.bound if kwargs.get("version") == "v3" else super()
@@ -186,4 +183,4 @@ class CachedRunnable(Runnable[Any, Any]):
     def astream_events(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("version") == "v3":  # only graphs and models have it
             return self.bound.astream_events(*args, **kwargs)
-        return abegun_under(current_options(), super().astream_events(*args, **kwargs))
+        return keeping_options(super().astream_events(*args, **kwargs))

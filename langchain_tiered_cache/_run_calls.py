@@ -1,58 +1,55 @@
 """A call of a retriever, tool or chain, as the engine sees it."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Any
 
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-)
+from langchain_core.messages import AIMessage, BaseMessage
 
-from tiered_cache.adapter import (
-    Binding,
-    Keyer,
-    PipelineCall,
-    Receipt,
-)
+from tiered_cache.adapter import Binding, Flat, PipelineCall, Reader, Receipt, tagged
 
 from . import _rejections
 from ._echoes import mapped
 from ._messages import canonical_messages
-from ._run_options import apply_config, apply_metadata
+from ._run_options import under_config
 from ._run_results import RunResult
 from ._run_settings import run_settings, tool_runtime
 
 
 class RunCall(PipelineCall[Any], RunResult):
     def __init__(
-        self,
-        binding: Binding,
-        kind: str,
-        runnable: object,
-        input: object,
-        config: Any,
-        run: Any = None,
+        self, binding: Binding, kind: str, runnable: object, input: object, config: Any
     ) -> None:
-        super().__init__(binding, kind, runnable, input, binding.options())
-        if run:
-            apply_metadata(self, run.metadata, run.parent_run_id)
-        else:
-            apply_config(self, config)
+        options = binding.options(lambda block: under_config(block, config))
+        super().__init__(binding, kind, runnable, input, options)
         RunResult.__init__(self, config)
+        self._had_id: dict[int, bool] = {}
 
-    def watching(self) -> AbstractContextManager[None]:
+    def observing(self) -> AbstractContextManager[None]:
         return self.observer.watching()
 
-    def canonical_input(self, keyer: Keyer, policy: Any, input: object) -> object:
+    def cited(self, reply: Any) -> Collection[str | None]:
+        found = self.observer.documents + (reply if self._kind == "retriever" else [])
+        return [getattr(document, "id", None) for document in found]
+
+    def canonical_input(self, reader: Reader) -> object:
+        words, is_first = reader.words, self.survey is None
+
         def canonical(leaf: Any) -> object:
             if type(leaf).__name__ == "ToolRuntime":
-                return "runtime", mapped(tool_runtime(leaf, self.uses), canonical)
-            self.echoes.note(leaf)
-            if isinstance(leaf, BaseMessage):
-                return "message", bool(leaf.id), *canonical_messages([leaf], keyer, policy)
-            return leaf
+                return "runtime", mapped(tool_runtime(leaf, words), canonical)
+            if is_first:
+                self.echoes.note(leaf)
+            if not isinstance(leaf, BaseMessage):
+                return leaf
+            [sent] = canonical_messages([leaf], reader, reader.policy)
+            # The application's code may read any field, and a model only those that it is sent.
+            if reader.sees_input or self._kind != "runnable":
+                return Flat([sent, reader.given("message", leaf)])
+            had_id = self._had_id.setdefault(id(leaf), bool(leaf.id))  # a graph gives it one
+            return Flat(tagged("tuple", "message", had_id, sent))
 
-        return keyer.flatten(mapped([input, run_settings(self.config, self.uses)], canonical))
+        return mapped([self.input, run_settings(self.config, words)], canonical)
 
     def delivered(self, receipt: Receipt, reply: Any) -> None:
         if isinstance(reply, str | AIMessage) and self._kind == "runnable":

@@ -1,45 +1,52 @@
-"""What a run's config adds to the key of a retriever, tool or chain."""
+"""What a run's config adds to the key of the application's code."""
 
 from collections.abc import Collection
 from typing import Any
 
-from tiered_cache.adapter import Uncacheable, Uses, by_name
+from tiered_cache.adapter import Uncacheable, by_name
 
 # LangGraph's place in its own run, tracing, and this cache's options.
 _PLUMBING = ("__", "checkpoint_")
 _TRACING = (*_PLUMBING, "langgraph_", "ls_", "lc_", "cache_")
+_CONFIGS = ("config", "get_config", "ensure_config", "run_manager", "var_child_runnable_config")
 
 
-def _mentions(uses: Collection[Uses], *words: str) -> bool:
-    return any(word in use.names or word in use.texts for use in uses for word in words)
+def run_settings(config: Any, words: Collection[str]) -> dict[str, Any]:
+    """Return what code with these words in it may read from its config.
 
-
-def run_settings(config: Any, uses: Collection[Uses]) -> dict[str, Any]:
-    """Return what the pipeline may read from its config.
-
-    A thread's id and the metadata differ from call to call and seldom matter, so they count only
-    if the application's code within the pipeline asks for them.
+    A thread's id, the tags and the metadata differ from call to call and seldom matter, so they
+    count only if the code mentions them.
     """
     configurable = config["configurable"]
-    found = {name: value for name, value in configurable.items() if not name.startswith(_PLUMBING)}
-    if not _mentions(uses, "thread_id", "configurable"):
-        found.pop("thread_id", None)
-    if any("metadata" in use.texts or {"metadata", "run_manager"} <= use.names for use in uses):
-        metadata = config["metadata"].items()
-        found["(metadata)"] = by_name({k: v for k, v in metadata if not k.startswith(_TRACING)})
     runtime = configurable.get("__pregel_runtime")
+    if runtime is None and any(name.startswith("__pregel") for name in configurable):
+        raise Uncacheable("unidentified", "this version of LangGraph keeps its context elsewhere")
+    found = {name: value for name, value in configurable.items() if not name.startswith(_PLUMBING)}
+    if not ("thread_id" in words or "configurable" in words):
+        found.pop("thread_id", None)
+    if any(word in words for word in _CONFIGS):
+        if "metadata" in words:
+            metadata = config["metadata"].items()
+            found["(metadata)"] = by_name(
+                {k: v for k, v in metadata if k in words or not k.startswith(_TRACING)}
+            )
+        found |= {f"({n})": config.get(n) for n in ("tags", "run_name") if n in words}
     for name in ("context", "previous"):
-        if (value := getattr(runtime, name, None)) is not None:
+        if runtime is not None and (value := getattr(runtime, name)) is not None:
             found[f"({name})"] = value
-    if getattr(runtime, "store", None) is not None and _mentions(uses, "store", "get_store"):
+    if getattr(runtime, "store", None) is not None and ("store" in words or "get_store" in words):
         raise Uncacheable("server_state", "it uses the graph's store")
+    if "interrupt" in words and runtime is not None:
+        raise Uncacheable("server_state", "it may interrupt the graph to ask a person")
     return by_name(found)
 
 
-def tool_runtime(runtime: Any, uses: Collection[Uses]) -> list[object]:
+def tool_runtime(runtime: Any, words: Collection[str]) -> list[object]:
     """Key the `ToolRuntime` that an agent gives to a tool. Its config is keyed with the run's."""
-    call_id = runtime.tool_call_id if _mentions(uses, "tool_call_id") else None
-    return [runtime.state, runtime.context, call_id]
+    parts = (
+        getattr(runtime, name) if name in words else None for name in ("state", "tool_call_id")
+    )
+    return [runtime.context, *parts]
 
 
 def check_not_resumed(config: Any) -> None:

@@ -31,16 +31,20 @@ _PIPELINES: list[tuple[type, Any, str]] = [
 ]
 
 
-def cached(thing: T, cache: Any, *, name: str | None = None, **options: Any) -> T:
+def cached(
+    thing: T, cache: Any, *, name: str | None = None, depends_on: object = None, **options: Any
+) -> T:
     """Return a cached equivalent of an LLM, embedder, retriever, query engine or tool.
 
     Args:
         cache: A `Cache` or a `TieredCache`.
-        name: Needed, with `ttl`, for a retriever, query engine or tool, where it stands for the
-            data behind it. For a model it stands for attributes that cannot be keyed.
+        name: Needed, with `ttl`, for a retriever, query engine or tool, where it stands for
+            the data that it fetches. For a model it stands for attributes that cannot be read.
+        depends_on: Plain data, or a function that returns it. It stands for all that your own
+            code within reads besides its input, and for whatever cannot be read.
         options: Defaults for `tiered_cache.options`, such as `ttl` and `tags`.
     """
-    return cast(T, _cached(thing, Binding(cache, name, **options)))
+    return cast(T, _cached(thing, Binding(cache, name, depends_on, **options)))
 
 
 def _cached(thing: Any, binding: Binding) -> Any:

@@ -40,17 +40,16 @@ DETECTED_WINDOW = "_detected_window"
 
 class LLMCall(ModelCall[Any]):
     def __init__(self, llm: Any, input: Any, arguments: Mapping[str, Any]) -> None:
-        self.binding = binding_of(llm)
-        super().__init__(llm, arguments, self.binding.options(), self.binding.name)
+        binding = binding_of(llm)
+        super().__init__(binding, llm, arguments, binding.options())
         self.input = input
 
-    def read_settings(self, keyer: Keyer, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        settings = super().read_settings(keyer, arguments)
-        # Ollama's -1 becomes the server's figure on first use, which must not move the key.
-        if (detected := settings.pop(DETECTED_WINDOW, None)) and detected == [
-            settings.get("model"),
-            settings.get("context_window"),
-        ]:
+    def adjusted(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Ollama's -1 becomes the server's figure on first use, which must not move the key."""
+        if DETECTED_WINDOW not in settings:
+            return settings
+        settings = dict(settings)
+        if settings.pop(DETECTED_WINDOW) == [settings.get("model"), settings.get("context_window")]:
             settings["context_window"] = -1
         return settings
 

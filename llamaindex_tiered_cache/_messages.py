@@ -6,7 +6,16 @@ from typing import Any
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 
 from tiered_cache import Policy
-from tiered_cache.adapter import MARKER, CallIds, Keyer, by_name, file_digest, local_file, trimmed
+from tiered_cache.adapter import (
+    MARKER,
+    CallIds,
+    Keyer,
+    by_name,
+    content_at,
+    contents_in,
+    file_digest,
+    trimmed,
+)
 
 # What some providers note on their reply about its making.
 _RECEIPT_KEYS = frozenset(
@@ -31,6 +40,8 @@ def _message(message: ChatMessage, keyer: Keyer, policy: Policy, ids: CallIds) -
         extras = {k: v for k, v in extras.items() if k not in _RECEIPT_KEYS and v not in (None, [])}
         if isinstance(calls := extras.get("tool_calls"), list):
             extras["tool_calls"] = [_provider_call(call, ids) for call in calls]
+    if files := extras and contents_in(extras, policy):
+        extras["<files>"] = files
     if "tool_call_id" in extras:
         extras["tool_call_id"] = ids.refer(extras["tool_call_id"])
     return flat | {"additional_kwargs": keyer.flatten(by_name(extras))} if extras else flat
@@ -44,8 +55,8 @@ def _block(block: Any, policy: Policy, ids: CallIds) -> Any:
         fields["tool_call_id"] = ids.declare(fields["tool_call_id"])
     if "path" in fields:  # the name may be sent as a title, and the content is read later
         fields["path"] = [str(fields["path"]).rpartition("/")[2], file_digest(fields["path"])[1]]
-    if "url" in fields and isinstance(file := local_file(str(fields["url"])), list):
-        fields["<file>"] = file[1]
+    if "url" in fields and (file := content_at(str(fields["url"]), policy)):
+        fields["<file>"] = file
     for name, value in fields.items():
         if hasattr(value, "getvalue"):  # it is read from the start, wherever it stands
             fields[name] = value.getvalue()

@@ -17,6 +17,7 @@ from tiered_cache.adapter import (
     binding_of,
     collecting,
     drive,
+    keeping_options,
     plain,
     stream,
 )
@@ -114,6 +115,12 @@ class CachedLLM(Recast):
             self, "astructured_predict", output_cls, prompt, llm_kwargs, values
         )
         return await binding_of(self).arun(call, live)
+
+    def stream_structured_predict(self, *args: Any, **kwargs: Any) -> Any:
+        return keeping_options(super().stream_structured_predict(*args, **kwargs))  # type: ignore[misc]
+
+    async def astream_structured_predict(self, *args: Any, **kwargs: Any) -> Any:
+        return keeping_options(await super().astream_structured_predict(*args, **kwargs))  # type: ignore[misc]
 
     def predict(self, prompt: Any, **values: Any) -> str:
         predict = partial(super().predict, prompt, **values)  # type: ignore[misc]

@@ -16,15 +16,15 @@ from llama_index.core.base.response.schema import (
 from llama_index.core.schema import QueryBundle
 from llama_index.core.tools import QueryEngineTool, RetrieverTool
 
-from tiered_cache import Policy
 from tiered_cache.adapter import (
     ASYNCIO,
     BLOCKING,
     MARKER,
-    Keyer,
+    Flat,
     Marker,
     Packed,
     PipelineCall,
+    Reader,
     Recast,
     Relay,
     Runtime,
@@ -56,16 +56,20 @@ class _Call(PipelineCall[Any]):
         super().__init__(binding, kind, pipeline, input, binding.options())
         self.observer = Observer()
 
-    def watching(self) -> AbstractContextManager[None]:
+    def observing(self) -> AbstractContextManager[None]:
         return self.observer.watching()
 
-    def canonical_input(self, keyer: Keyer, policy: Policy, input: Any) -> object:
+    def cited(self, reply: Any) -> list[str | None]:
+        return [scored.node.node_id for scored in self.observer.nodes]
+
+    def canonical_input(self, reader: Reader) -> object:
+        input = self.input
         if isinstance(input, QueryBundle):
             if input.image_path:
-                return [keyer.flatten(input), file_digest(input.image_path)]
+                return [input, Flat(file_digest(input.image_path))]
             if input.embedding is None and input.custom_embedding_strs is None:
                 input = input.query_str
-        return keyer.flatten(trimmed(input, policy))
+        return trimmed(input, reader.policy)
 
     def unpack(self, value: Any, marker: Marker) -> Any:
         return value
@@ -170,8 +174,7 @@ class QueryCall(_Call, StreamCall[Any, str]):
 async def _query(rt: Runtime, call: QueryCall, ask: Any) -> Any:
     engine = call.binding.engine
     ticket = await engine.look_up(rt, call, sees_failure=True)
-    with call.watching():
-        response = await engine.obtain(rt, ticket, ask)
+    response = await engine.obtain(rt, ticket, ask)
     if ticket.hit:
         return _streaming(rt, response, call.replay(response)) if call.was_streamed else response
     if not isinstance(response, StreamingResponse | AsyncStreamingResponse):

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from ._blocks import options
 from ._cache import Cache
 from ._errors import CacheMiss, ConfigurationError, InvalidationError, TierError
 from ._events import Event
 from ._explain import Explanation
 from ._keys import Request
-from ._options import options
+from ._options import SHARED
 from ._policy import Policy
 from ._settings import Resilience
 from ._stats import Stats
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .semantic import Semantic
 
 __all__ = [
+    "SHARED",
     "Cache",
     "CacheMiss",
     "ConfigurationError",

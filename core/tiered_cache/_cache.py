@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
@@ -9,15 +10,18 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from . import _checks, _upkeep
+from ._call import Call
 from ._engine import Engine
 from ._environment import keywords_from_environment
 from ._errors import ConfigurationError
 from ._events import Events, Listener
 from ._explain import Explanation, explain
-from ._functions import FunctionCall, Memoized
+from ._frameworks import ambient_options
+from ._functions import FunctionCall, Memoized, MemoizedCall
 from ._heat import Heat
-from ._options import Options, current_options
+from ._options import Options
 from ._policy import Policy
+from ._reading._recast import BINDING
 from ._runtime import ASYNCIO, BLOCKING, as_async, drive
 from ._savings import Prices
 from ._sealing import Secret, seals_for
@@ -50,7 +54,8 @@ class Cache:
         version: Part of every key. Change it to start afresh.
         ttl: How long an answer lives. None is for ever. A function gets the request and reply.
         secret: Encrypts and authenticates what is stored. To rotate, list the newest first.
-        require_tenant: A request without a tenant goes to the model uncached.
+        require_tenant: Whether a request without a tenant goes to the model uncached. By
+            default it does once a tenant has been named.
         semantic: Turns on the matching of paraphrases.
         policy: What is cached.
         resilience: What happens when something is slow or down.
@@ -70,7 +75,7 @@ class Cache:
         version: str | None = None,
         ttl: Lifetime = DEFAULT_TTL,
         secret: Secret | None = None,
-        require_tenant: bool = False,
+        require_tenant: bool | None = None,
         semantic: "Semantic | None" = None,
         policy: Policy | None = None,
         resilience: Resilience | None = None,
@@ -83,7 +88,9 @@ class Cache:
             namespace=_checks.label("namespace", namespace),
             version=None if version is None else _checks.label("version", version),
             ttl=ttl if callable(ttl) else _checks.lifetime("ttl", ttl),
-            require_tenant=_checks.instance("require_tenant", require_tenant, bool),
+            require_tenant=None
+            if require_tenant is None
+            else _checks.instance("require_tenant", require_tenant, bool),
             policy=_checks.instance("policy", policy or Policy(), Policy),
             resilience=_checks.instance("resilience", resilience or Resilience(), Resilience),
             clock=clock,
@@ -144,24 +151,35 @@ class Cache:
     @overload
     def memoize(self, function: F, /) -> F: ...
     @overload
-    def memoize(self, /, *, name: str | None = None, **options: Any) -> Callable[[F], F]: ...
-    def memoize(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
-        """Cache a plain or async function by its arguments.
+    def memoize(
+        self, /, *, name: str | None = None, depends_on: object = ..., **options: Any
+    ) -> Callable[[F], F]: ...
+    def memoize(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        depends_on: object = None,
+        **options: Any,
+    ) -> Any:
+        """Cache a plain or async function by its arguments, its code and what that code reads.
 
         Args:
-            name: Identifies the function, in place of its code and the values it closes over.
+            name: Sets it apart from equal functions. With `depends_on`, it stands for the code.
+            depends_on: Plain data, or a function that returns it. It stands for all that the
+                function reads besides its arguments.
             options: As for `tiered_cache.options`.
         """
         defaults = Options().merged(options)
         if function is None:
-            return functools.partial(self.memoize, name=name, **options)
-        memoized = Memoized(function, name and _checks.label("name", name), self._engine.events)
+            return functools.partial(self.memoize, name=name, depends_on=depends_on, **options)
+        memoized = Memoized(function, name and _checks.label("name", name), depends_on)
         returns = classes_in(type_hints(function).get("return"))
 
-        def call_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> FunctionCall[Any]:
+        def call_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call[Any]:
             arguments = memoized.arguments(args, kwargs)
-            chosen = current_options().over(defaults)
-            return FunctionCall(memoized, arguments, chosen, returns)
+            return MemoizedCall(memoized, arguments, ambient_options().over(defaults), returns)
 
         def blocking(*args: Any, **kwargs: Any) -> Any:
             compute = as_async(functools.partial(function, *args, **kwargs))
@@ -172,7 +190,9 @@ class Cache:
             return await self._engine.run(ASYNCIO, call_of(args, kwargs), compute)
 
         is_async = inspect.iscoroutinefunction(function)
-        return functools.wraps(function)(awaiting if is_async else blocking)
+        wrapper = functools.wraps(function)(awaiting if is_async else blocking)
+        setattr(wrapper, BINDING, memoized)
+        return wrapper
 
     def explain(self, request: object, *, returns: object = None, **options: Any) -> Explanation:
         """Say how `get_or_compute` would treat a request, without computing or storing."""
@@ -286,16 +306,38 @@ class Cache:
         return self  # a copy of a cached model keeps its cache
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(type(self), **self._keywords), ()
+        keywords: dict[str, Any] = self._keywords | (
+            {"require_tenant": True} if self._engine.requires_tenant else {}
+        )
+        if not self._can_pickle(keywords):
+            keywords = {"policy": Policy(should_cache=_never)}
+        return functools.partial(type(self), **keywords), ()
+
+    def _can_pickle(self, keywords: dict[str, Any]) -> bool:
+        """A copy with only some of its settings could give a wrong answer, so it gets none."""
+        import pickle
+
+        for name, value in keywords.items():
+            try:
+                pickle.dumps(value)
+            except Exception:
+                line = f"A pickled copy caches nothing, because `{name}` cannot be pickled."
+                self._engine.events.say(logging.WARNING, line)
+                return False
+        return True
 
     def __repr__(self) -> str:
         names = ", ".join(tier.name for tier in self.tiers)
         return f"<Cache {self._engine.settings.namespace!r}: {names}>"
 
 
+def _never(request: object) -> bool:
+    return False
+
+
 def _plain_call(request: object, returns: object, options: dict[str, Any]) -> FunctionCall[Any]:
-    chosen = current_options().merged(options) if options else current_options()
-    return FunctionCall(None, request, chosen, classes_in(returns) if returns else {})
+    chosen = ambient_options().merged(options) if options else ambient_options()
+    return FunctionCall(request, chosen, classes_in(returns) if returns else {})
 
 
 def _choose_tiers(tiers: Any, disk: Any, redis: Any, gcs: Any) -> tuple[Tier, ...]:

@@ -3,11 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from ._errors import Uncacheable
 from ._keys import Keyer, Request
 from ._options import Options
 from ._policy import Policy
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MARKER = "tiered_cache"
 Marker = dict[str, Any]
+_UNWATCHED = nullcontext()
 
 
 class Packed(Struct, frozen=True):
@@ -42,11 +43,11 @@ class Call(ABC, Generic[T]):
 
     options: Options
 
-    co_tenant: str | None = None
-    """A second tenant that the request may belong to. It then shares with neither."""
+    tags: frozenset[str] = frozenset()
+    """Tags that follow from the request itself. `describe` sets them."""
 
-    may_outlive_block = False
-    """It is part of a stream, which may be read after the `options` block that asked for it."""
+    server_tag: str | None = None
+    """The one among them that stands for a server which may be given another model."""
 
     coalesces = True
     """False if the reply may never be stored, so that nobody should wait for it."""
@@ -66,17 +67,24 @@ class Call(ABC, Generic[T]):
         Raising `Uncacheable` turns the hit into a miss: the entry does not suit this caller.
         """
 
+    def watching(self) -> AbstractContextManager[object]:
+        """Wrap the work of a miss, or each step of its stream."""
+        return _UNWATCHED
+
+    def proof(self, reply: T) -> bytes:
+        """Return what `proven` needs to tell that the data behind a reply still stands."""
+        return b""
+
+    def proven(self, payload: bytes, proof: bytes) -> bytes:
+        """Return a stored reply for the data as it is now, or refuse it."""
+        return payload
+
+    def reported_model(self, reply: T) -> str | None:
+        """Return the model that a reply says it came from."""
+        return None
+
     def check_unchanged(self) -> None:
         """Refuse the reply if what `describe` saw changed while the model worked."""
 
     def delivered(self, receipt: "Receipt", reply: T) -> None:
         """Hear that a reply was served or stored."""
-
-
-def changed_meanwhile(what: str) -> Uncacheable:
-    """Return what `Call.check_unchanged` raises."""
-    return Uncacheable(
-        "changed",
-        f"{what} changed during the call. If it changes no output, list it in "
-        "Policy(ignore_settings=...)",
-    )

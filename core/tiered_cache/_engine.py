@@ -8,7 +8,10 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
+from msgspec import structs
+
 from . import _checks, _values
+from ._blocks import Tenants
 from ._call import Call, Marker
 from ._coalescing import Coalescer
 from ._entry import Entry, Envelope
@@ -16,10 +19,11 @@ from ._errors import CacheMiss, Uncacheable
 from ._events import Event, Events
 from ._flights import NoAnswer
 from ._keys import Keyer, Request, request_key
-from ._ledger import key_label, labels_of
+from ._ledger import Ledger, key_label, labels_of
 from ._ledger_keeper import LedgerKeeper
 from ._link import Link
-from ._options import Options, TenantBlocks
+from ._options import Options
+from ._replacements import Replacements
 from ._runtime import Runtime
 from ._sealing import Seal
 from ._settings import Settings
@@ -28,6 +32,11 @@ from ._ticket import Receipt, Ticket, collecting
 from .tiers import Tier
 
 T = TypeVar("T")
+
+_NO_TENANT = (
+    "tenants are in use and this call has none. It may have lost it in a thread pool. If all "
+    "tenants may share its answer, give it tenant=SHARED"
+)
 
 
 class Matcher(Protocol):
@@ -55,7 +64,8 @@ class Engine:
         self.policy = settings.policy
         self.clock = settings.clock
         self.events = events
-        self._made = time.perf_counter()
+        self._tenants = Tenants()
+        self._has_tenants = settings.require_tenant is True
         # Escaped, so that no namespace is a prefix of another, a pattern or a path.
         self.root = root = f"tiered-cache/{quote(settings.namespace, safe='').replace('.', '%2E')}/"
         seconds = settings.resilience.seconds
@@ -65,6 +75,7 @@ class Engine:
         self.stack = Stack(links, root, Envelope(seals), events, self.clock, self._stale_seconds)
         self.keeper = LedgerKeeper(links, root, seals, self.clock, seconds("grace"))
         self._coalescer = Coalescer(self.stack, root, seconds("max_wait"))
+        self._replacements = Replacements(self.keeper, events, self.clock)
 
     async def run(self, rt: Runtime, call: Call[T], compute: Callable[[], Awaitable[T]]) -> T:
         """Return the stored reply, or compute and store one."""
@@ -80,43 +91,51 @@ class Engine:
     ) -> T:
         """Return the ticket's reply, or a computed one, or an old one if computing fails."""
         try:
-            with collecting(ticket.sources):
-                return ticket.reply if ticket.hit else await compute()
+            if ticket.hit:
+                return ticket.reply
+            with collecting(ticket.sources), ticket.call.watching():
+                return await compute()
         except BaseException as error:
             ticket.abandon()
             if isinstance(error, Exception) and await self.fall_back(rt, ticket):
                 return ticket.reply
             raise
 
-    def scope(self, options: Options, co_tenant: str | None = None) -> tuple[object, ...]:
+    @property
+    def requires_tenant(self) -> bool:
+        if self.settings.require_tenant is None:
+            return self._has_tenants or self._tenants.in_use
+        return self.settings.require_tenant
+
+    def scope(self, options: Options) -> tuple[object, ...]:
         """Return what sets a request apart besides its content. Raises if it may not be cached."""
+        if options.tenant is not None:
+            self._has_tenants = True
+        if options.doubt:
+            raise Uncacheable(*options.doubt)
         if options.mode == "bypass":
             raise Uncacheable("mode", "the mode is bypass")
+        if options.tenant is None and not options.shared and self.requires_tenant:
+            raise Uncacheable("no_tenant", _NO_TENANT)
         settings = self.settings
-        if settings.require_tenant and options.tenant is None:
-            raise Uncacheable("no_tenant", "require_tenant is set and the request has no tenant")
-        return settings.namespace, settings.version, options.tenant, co_tenant, options.sample
+        owners = options.tenant, options.co_tenant
+        return settings.namespace, settings.version, *owners, options.sample
 
     def identify(self, ticket: Ticket[Any]) -> None:
         """Fill in the request and its key, or raise `Uncacheable`."""
-        call, keyer = ticket.call, Keyer()
+        call, options, keyer = ticket.call, ticket.call.options, Keyer()
         try:
-            scope = self.scope(call.options, call.co_tenant)
-            if call.may_outlive_block:
-                self._check_tenant_kept(call.options)
+            scope = self.scope(options)
             ticket.request = call.describe(keyer, self.policy)
             ticket.key = request_key(ticket.request, scope)
             self.policy.check_request(ticket.request)
         except Exception as error:
             raise as_uncacheable(error, "unkeyable", "keying the request") from None
         ticket.types = keyer.types
-        ticket.labels = labels_of(call.options.tenant, call.options.tags)
-        if call.co_tenant is not None:
-            ticket.labels += labels_of(call.co_tenant, call.options.tags)
-
-    def _check_tenant_kept(self, options: Options) -> None:
-        if options.tenant is None and TenantBlocks.last_ended > self._made:
-            raise Uncacheable("no_tenant", "a stream may have outlived its options(tenant=) block")
+        tags = options.tags | call.tags if options.tags else call.tags
+        ticket.labels = labels_of(options.tenant, tags)
+        if options.co_tenant is not None:
+            ticket.labels += labels_of(options.co_tenant, tags)
 
     def admit(self, ticket: Ticket[Any]) -> bool:
         """Identify a request, or report why it goes to the model uncached."""
@@ -207,7 +226,8 @@ class Engine:
         age = max(0.0, self.clock() - entry.created)
         marker: Marker = {"tier": found.tier, "age": age, "usage": _copy(entry.usage), **notes}
         try:
-            ticket.reply = ticket.call.unpack(_values.unpack(entry.payload, ticket.types), marker)
+            payload = ticket.call.proven(entry.payload, entry.proof)
+            ticket.reply = ticket.call.unpack(_values.unpack(payload, ticket.types), marker)
         except Uncacheable as why:
             self.events.say(logging.INFO, f"Passed over a stored answer: {why.detail}.")
             return False
@@ -242,7 +262,8 @@ class Engine:
             return
         name = self.stack.name(entry.key, entry.epoch)
         labels = [key_label(entry.key), *entry.labels, *ticket.labels]
-        ticket.issue(Receipt(self.stack, name, ticket.call.options.tenant, labels, entry.deadline))
+        tenant = ticket.call.options.tenant
+        ticket.issue(Receipt(self.stack, name, tenant, labels, entry.stamp, entry.deadline))
 
     async def fall_back(self, rt: Runtime, ticket: Ticket[T]) -> bool:
         """After the model failed, put an old answer on the ticket if one is allowed."""
@@ -270,13 +291,14 @@ class Engine:
         ticket.storable = False
         outcome: Found | NoAnswer = NoAnswer.GO_ALONE
         try:
-            entry = self.entry_for(ticket, reply)
-            if not (await self.keeper.current(rt)).admits(entry):
+            entry, ticket.reply = self.entry_for(ticket, reply), reply
+            [admitted] = await self.admitted(rt, [(ticket, entry)])
+            if admitted is None:
                 outcome = NoAnswer.FAILED
                 raise Uncacheable("invalidated", "it was invalidated while the model worked")
+            entry = admitted
             outcome = self.stack.pack(entry)
             await self.stack.write(rt, [outcome], self.stack.links_for(entry.kind))
-            ticket.reply = reply
             self._issue_receipt(ticket, entry)
             await self._coalescer.release(rt, ticket)
             if self.matcher:
@@ -286,6 +308,15 @@ class Engine:
         finally:
             if ticket.flight:
                 ticket.flight.land(outcome)
+
+    async def admitted(
+        self, rt: Runtime, made: Sequence[tuple[Ticket[Any], Entry]]
+    ) -> list[Entry | None]:
+        """End what new entries replace. Return them, or None for those invalidated meanwhile."""
+        await self.keeper.current(rt)
+        ours = await self._replacements.make_way(rt, [ticket for ticket, _ in made])
+        ledger = self.keeper.ledger
+        return [_restamped(ticket, entry, ledger, ours) for ticket, entry in made]
 
     def not_stored(self, error: Exception, request: Request) -> None:
         why = as_uncacheable(error, "unstorable", "storing the reply")
@@ -322,6 +353,7 @@ class Engine:
             usage=packed.usage,
             seconds=seconds / share,
             payload=payload,
+            proof=call.proof(reply),
         )
 
     def lifetime(self, options: Options, request: Request, reply: object) -> float:
@@ -337,6 +369,21 @@ class Engine:
     def emit(self, what: Any, request: Request | None, **facts: Any) -> None:
         kind, model = (request.kind, request.model) if request else ("", "")
         self.events.emit(Event(what, kind, model, **facts))
+
+
+def _restamped(ticket: Ticket[Any], entry: Entry, ledger: Ledger, ours: set[int]) -> Entry | None:
+    """A new entry outlives the marks that made way for it, or for an answer that it is built on."""
+    if ledger.admits(entry):
+        return entry
+    inherited: set[int] = set()
+    for source in ticket.sources:
+        if not ledger.spares(source.labels, max(source.stamp, entry.stamp)):
+            return None
+        inherited.update(source.labels)
+    own = {key_label(entry.key), *ticket.labels, *(set(entry.labels) - inherited)} - ours
+    if entry.epoch != ledger.epoch or not ledger.spares(own, entry.stamp):
+        return None
+    return structs.replace(entry, stamp=ledger.seq)
 
 
 def as_uncacheable(error: Exception, reason: str, doing: str) -> Uncacheable:

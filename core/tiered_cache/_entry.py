@@ -5,7 +5,7 @@ import zlib
 from typing import Any
 
 import zstandard
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack, structs
 
 from ._sealing import ID_BYTES, Seal
 
@@ -31,6 +31,7 @@ class Entry(Struct, array_like=True, frozen=True, gc=False):
     usage: dict[str, Any]
     seconds: float
     payload: bytes
+    proof: bytes = b""
 
 
 class DamagedError(Exception):
@@ -95,10 +96,9 @@ class Envelope:
             raise DamagedError("it does not decompress") from None
 
     def write_entry(self, entry: Entry, *, compress: bool = True) -> bytes:
+        body = msgpack.encode(entry if entry.proof else structs.astuple(entry)[:-1])
         # Vectors are noise to a compressor.
-        return self.wrap(
-            msgpack.encode(entry), b"entry", compress=compress and entry.kind != "embedding"
-        )
+        return self.wrap(body, b"entry", compress=compress and entry.kind != "embedding")
 
     def read_entry(self, blob: bytes) -> Entry:
         try:

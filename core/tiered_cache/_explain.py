@@ -72,7 +72,7 @@ def explain(engine: Engine, call: Call[Any]) -> Explanation:
     if not hasattr(ticket, "key"):
         return Explanation(None, reason)
     request = ticket.request
-    scope = zip(_SCOPE, engine.scope(call.options, call.co_tenant), strict=True)
+    scope = zip(_SCOPE, engine.scope(call.options), strict=True)
     parts = {name: value for name, value in scope if value is not None}
     for name in ("kind", "source", "settings", "input"):
         parts[name] = _readable(getattr(request, name))

@@ -31,11 +31,6 @@ def is_pydantic(kind: type) -> bool:
     return pydantic is not None and issubclass(kind, pydantic.BaseModel)
 
 
-@per_class
-def ancestry(kind: type) -> frozenset[str]:
-    return frozenset(base.__name__ for base in kind.__mro__)
-
-
 class Flattener(ABC):
     """Copies lists, dicts and scalars, and hands every other exact type to `other`.
 

@@ -1,70 +1,111 @@
 """Caching of plain functions: `get_or_compute` and `memoize`."""
 
-import contextlib
+import functools
 import inspect
-import logging
-import os
 from collections.abc import Callable
-from types import FunctionType
+from types import MethodType
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
-from ._call import changed_meanwhile
+from ._call import Packed
 from ._clients import describe_client
 from ._errors import ConfigurationError, Uncacheable
-from ._events import Events
-from ._keys import Keyer, Request, by_name, tagged
+from ._keys import Keyer, Request, by_name
+from ._media import check_request_media
 from ._options import Options
 from ._policy import Policy
-from ._reading._classes import is_inert
-from ._reading._outline import Outliner
+from ._reading._dependencies import Dependencies
+from ._reading._objects import Reader
+from ._reading._survey import SurveyedCall
 from ._results import FunctionResult
 from ._values import Types
 
 T = TypeVar("T")
 
-_identities: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
 
+class FunctionCall(SurveyedCall[T], FunctionResult[T]):
+    """The request is the caller's own account of all that decides the result."""
 
-class FunctionCall(FunctionResult[T]):
-    def __init__(
-        self, source: "Memoized | None", request: object, options: Options, returns: Types
-    ) -> None:
+    def __init__(self, request: Any, options: Options, returns: Types) -> None:
         self.options = options
-        self._source = source
         self._request = request
         self._returns = returns
 
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
         keyer.types.update(self._returns)
-        flat, model = keyer.flatten(self._request), None
-        # The top level holds named arguments, whose order says nothing.
-        if type(flat) is dict and all(type(name) is str for name in flat):
-            flat, model = by_name(flat), flat.get("model")
-        self._policy = policy
-        source = self._described = self._source and self._source.source(policy)
-        return Request("function", source, model if type(model) is str else "", {}, flat)
+        try:
+            return _request(None, {}, keyer.flatten(self._request), policy)
+        except Uncacheable:
+            if not keyer.met_code:
+                raise
+        survey = self.take_survey(keyer, policy, self._read, None)
+        return _request(None, survey.variables, survey.parts["request"], policy)
 
-    def check_unchanged(self) -> None:
-        if self._source and self._source.source(self._policy) != self._described:
-            raise changed_meanwhile("a variable that the function reads")
+    def _read(self, reader: Reader) -> dict[str, Any]:
+        return {"request": reader.named("request", self._request)}
+
+
+class MemoizedCall(FunctionCall[T]):
+    advice = "@cache.memoize(depends_on=lambda: version)"
+
+    def __init__(
+        self, memoized: "Memoized", arguments: dict[str, Any], options: Options, returns: Types
+    ) -> None:
+        super().__init__(arguments, options, returns)
+        self._memoized = memoized
+
+    def describe(self, keyer: Keyer, policy: Policy) -> Request:
+        keyer.types.update(self._returns)
+        memoized = self._memoized
+        survey = self.take_survey(keyer, policy, self._read, memoized.dependencies, self._request)
+        arguments = dict(survey.parts)
+        source = [memoized.name, arguments.pop("(function)"), arguments.pop("(run)")]
+        return _request(source, survey.variables, arguments, policy)
+
+    def pack(self, reply: T) -> Packed:
+        if self.survey and (given := self.survey.reader.random_ids):
+            reader = Reader(self.survey.reader.policy)
+            reader.named("result", reply)
+            if not set(given).isdisjoint(reader.random_ids):
+                raise Uncacheable("unstorable", "it returns a message that it was given")
+        return super().pack(reply)
+
+    def _read(self, reader: Reader) -> dict[str, Any]:
+        memoized, parts = self._memoized, {}
+        reader.adopt(memoized.module)
+        for name, value in by_name(self._request).items():
+            parts[name] = (reader.named if name in ("self", "cls") else reader.given)(name, value)
+        function: object = memoized.function
+        if reader.vouched and memoized.name:
+            function = getattr(function, "__self__", None)
+        parts["(function)"] = reader.named(memoized.label, function)
+        return parts | {"(run)": self.run_settings(reader)}
+
+
+def _request(source: object, settings: dict[str, Any], flat: Any, policy: Policy) -> Request:
+    model = None
+    # The top level holds named arguments, whose order says nothing.
+    if type(flat) is dict and all(type(name) is str for name in flat):
+        flat, model = by_name(flat), flat.get("model")
+    if type(model) is not str:
+        return Request("function", source, "", settings, flat)
+    check_request_media(flat, policy)
+    return Request("function", source, model, settings, flat)
 
 
 class Memoized:
-    """Names one function and its arguments."""
+    """One function, and what was said of it."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None, events: Events) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None, depends_on: object) -> None:
         if not callable(function):
             raise ConfigurationError("memoize takes a function. Give a name as memoize(name=...).")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigurationError("A generator cannot be memoized. Return a list instead.")
+        self.function = function
+        self.name = name
+        self.label = getattr(function, "__name__", "function")
+        self.module = _module_of(function)
         self._signature = inspect.signature(function)
-        self._identity = name or _identity(function, events)
-        inner = inspect.unwrap(function)
-        self._reader = inner if name is None and isinstance(inner, FunctionType) else None
-
-    def source(self, policy: Policy) -> object:
-        return [self._identity, self._reader and Outliner(policy).surroundings(self._reader)]
+        self.dependencies = Dependencies.of(depends_on, self._signature.parameters)
 
     def arguments(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(*positional, **named)
@@ -79,28 +120,13 @@ class Memoized:
         return arguments
 
 
-class _ClosureKeyer(Keyer):
-    def opaque(self, value: object, depth: int) -> Any:
-        if is_inert(value):
-            return None
-        client = describe_client(value)
-        return tagged("client", *client) if client else super().opaque(value, depth)
-
-
-def _identity(function: Callable[..., Any], events: Events) -> object:
-    """Fingerprint a function once, so that a counter it closes over does not move its keys."""
-    with contextlib.suppress(KeyError, TypeError):  # a callable object may be unhashable
-        return _identities[function]
-    try:
-        identity = _ClosureKeyer().flatten(function)
-    except Uncacheable as why:
-        # Two such functions may differ in what we cannot see, so they must share nothing.
-        identity = os.urandom(16)
-        events.say(
-            logging.WARNING,
-            f"Other processes will not share the results of {getattr(function, '__name__', '?')}: "
-            f"{why}. Name it with memoize(name=...) to share them.",
-        )
-    with contextlib.suppress(TypeError):
-        _identities[function] = identity
-    return identity
+def _module_of(function: Any) -> str | None:
+    """A library's method, such as an SDK's `create`, is no part of the application."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    is_method = isinstance(function, MethodType)
+    return (
+        None
+        if is_method and describe_client(function.__self__)
+        else getattr(function, "__module__", None)
+    )

@@ -5,9 +5,10 @@ import functools
 import hashlib
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
-from datetime import date, time, timedelta
+from datetime import date, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -20,12 +21,13 @@ from msgspec import Struct
 from msgspec.msgpack import Ext
 
 from ._errors import Uncacheable
+from ._files import digest_of
 from ._flatten import Flattener, class_path, is_pydantic
-from ._surroundings import Surroundings, closure
 from ._values import classes_in
 
 _KEY_FORMAT = 1
 _FRAMEWORKS = ("langchain_core.", "llama_index.")
+_PRINTED = frozenset({"zoneinfo:ZoneInfo", "fractions:Fraction", "array:array"})
 _schemas: WeakKeyDictionary[type, tuple[object, object, dict[str, type]]] = WeakKeyDictionary()
 
 
@@ -64,10 +66,9 @@ def by_name(mapping: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def file_digest(path: str | os.PathLike[str]) -> list[object]:
-    if not os.path.isfile(path):  # reading a pipe or a device could take for ever
+    if (digest := digest_of(path)) is None:
         raise Uncacheable(Keyer.reason, "a file in the request is missing or is not a plain file")
-    with open(path, "rb") as file:
-        return tagged("file", hashlib.file_digest(file, "sha256").digest())
+    return tagged("file", digest)
 
 
 class Keyer(Flattener):
@@ -77,11 +78,12 @@ class Keyer(Flattener):
     """
 
     reason = "unkeyable"
+    met_code = False
+    """It refused a function, which only the reader of code can key."""
 
     def __init__(self) -> None:
         self.types: dict[str, type] = {}
         """The classes met in the request, which its reply may hold too."""
-        self._open_functions: list[FunctionType] = []
 
     def expect(self, classes: Iterable[type]) -> None:
         for kind in classes:
@@ -117,6 +119,10 @@ class Keyer(Flattener):
         kind = type(value)
         if isinstance(value, date | time | timedelta | Decimal | UUID) or value is ...:
             return tagged(kind.__name__, repr(value))
+        if isinstance(value, complex | range | slice | timezone) or class_path(kind) in _PRINTED:
+            return tagged(kind.__name__, repr(value))
+        if isinstance(value, re.Pattern):
+            return tagged("pattern", value.pattern, int(value.flags))
         if isinstance(value, PurePath):
             if os.path.isdir(value):
                 raise Uncacheable(self.reason, "a folder's content cannot be keyed")
@@ -135,33 +141,32 @@ class Keyer(Flattener):
             return tagged("url", str(value))
         if kind.__module__ == "pydantic.types" and hasattr(value, "get_secret_value"):
             return self.concealed(value.get_secret_value())
-        if kind.__module__ == "numpy" and value.dtype.kind in "biuf":
+        if kind.__module__ == "numpy" and hasattr(value, "tobytes") and value.dtype.kind in "biuf":
             return tagged("numpy", value.dtype.str, list(value.shape), value.tobytes())
-        return self.opaque(value, depth)
-
-    def opaque(self, value: object, depth: int) -> Any:
-        raise Uncacheable(self.reason, f"a {type(value).__name__} cannot be keyed")
+        if (
+            kind.__module__ == "numpy"
+            and hasattr(value, "tobytes")
+            and value.dtype.kind in "OUSMmc"
+        ):
+            content = value.tolist() if value.dtype.kind == "O" else value.tobytes()
+            return tagged("numpy", value.dtype.str, list(value.shape), self.flatten(content, depth))
+        if kind.__module__.startswith("pandas"):
+            return tagged("pandas", kind.__name__, self.flatten(_pandas_parts(value), depth))
+        raise Uncacheable(self.reason, f"a {kind.__name__} cannot be keyed")
 
     def concealed(self, value: object) -> list[object]:
         """Key a value that `explain` must not show."""
-        return tagged("concealed", hashlib.sha256(self.encode(self.flatten(value))).digest())
+        return self.digest(self.flatten(value))
+
+    @classmethod
+    def digest(cls, flat: object) -> list[object]:
+        return tagged("concealed", hashlib.sha256(cls.encode(flat)).digest())
 
     def function(self, function: FunctionType, depth: int) -> list[object]:
-        """Key a function by its code, its defaults and the values that it closes over."""
-        name = f"{function.__module__}:{function.__qualname__}"
-        if is_stock(function) or function in self._open_functions:
-            return tagged("function", name)
-        self._open_functions.append(function)
-        try:
-            parts: list[object] = [
-                function.__code__,
-                function.__defaults__,
-                function.__kwdefaults__,
-            ]
-            parts += [list(closure(function).values()), Surroundings([function]).settings()]
-            return tagged("function", name, self.concealed(parts))
-        finally:
-            self._open_functions.pop()
+        if not is_stock(function):
+            self.met_code = True
+            raise Uncacheable(self.reason, "a function cannot be keyed")
+        return tagged("function", f"{function.__module__}:{function.__qualname__}")
 
     def _model(self, model: Any, depth: int) -> list[object]:
         state = vars(model)
@@ -184,6 +189,26 @@ class Keyer(Flattener):
             known = _schemas[kind] = built, tagged("class", class_path(kind), *parts), classes
         self.types.update(known[2])
         return known[1]
+
+
+def _pandas_parts(value: Any) -> list[object]:
+    kind = type(value).__name__
+    if kind == "DataFrame":
+        columns = [_pandas_values(column) for _, column in value.items()]
+        return [value.index, value.columns, columns, value.attrs]
+    if kind == "Series":
+        return [value.name, value.index, _pandas_values(value), value.attrs]
+    if kind.endswith("Index"):
+        return [list(value.names), _pandas_values(value)]
+    if kind in ("NAType", "Period", "Interval"):
+        return [repr(value)]
+    raise Uncacheable(Keyer.reason, f"a {kind} cannot be keyed")
+
+
+def _pandas_values(values: Any) -> list[object]:
+    is_numpy = type(values.dtype).__module__.startswith("numpy")
+    categories = [getattr(values.dtype, name, None) for name in ("categories", "ordered")]
+    return [str(values.dtype), categories, values.to_numpy() if is_numpy else values.tolist()]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,6 +10,8 @@ from msgspec import Struct, msgpack, structs
 from ._entry import Entry
 
 MAX_MARKS = 200_000
+ANY_TAG = "\0any"
+"""Marked along with every tag, for answers whose documents are not known."""
 
 
 def key_label(key: bytes) -> int:
@@ -57,6 +59,9 @@ class Ledger(Struct, array_like=True, frozen=True):
         marks = self.marks
         labels = (key_label(entry.key), *entry.labels, *reader_labels)
         return all(marks.get(label, 0) <= stamp for label in labels)
+
+    def spares(self, labels: Iterable[int], stamp: int) -> bool:
+        return stamp >= self.floor and all(self.marks.get(label, 0) <= stamp for label in labels)
 
     def invalidating(self, labels: Iterable[int] | None, now: float) -> "Ledger":
         """Return this ledger with the labels marked, or with everything void for None."""

@@ -1,12 +1,8 @@
 """Per-request settings."""
 
-import math
-import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from types import EllipsisType
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, Final, Literal, TypeAlias, get_args
 
 from msgspec import Struct, structs
 
@@ -18,15 +14,38 @@ Mode: TypeAlias = Literal["use", "refresh", "bypass", "only"]
 OPTION_NAMES = ("tenant", "tags", "ttl", "mode", "sample", "question")
 
 
+class Shared(Enum):
+    SHARED = "SHARED"
+
+    def __repr__(self) -> str:
+        return "SHARED"
+
+
+SHARED: Final = Shared.SHARED
+"""As a tenant, it marks what all tenants may share."""
+
+
 class Options(Struct, frozen=True):
-    """The settings in force for one request. `ttl` is None when unset and inf for ever."""
+    """The settings in force for one request.
+
+    Attributes:
+        shared: The tenant is `SHARED`, and `tenant` is None.
+        co_tenant: A second tenant that the request may belong to. It then shares with neither.
+        ttl: None when unset, and inf for ever.
+        doubt: The reason and the detail, if the request must go uncached because its options
+            are not known for certain.
+    """
 
     tenant: str | None = None
+    shared: bool = False
+    co_tenant: str | None = None
     tags: frozenset[str] = frozenset()
     ttl: float | None = None
     mode: Mode = "use"
+    has_mode: bool = False
     sample: int | None = None
     question: str | None = None
+    doubt: tuple[str, str] | None = None
 
     def merged(self, given: Mapping[str, Any]) -> "Options":
         """Check `given` and lay it over these options. Tags add up; None changes nothing."""
@@ -40,78 +59,62 @@ class Options(Struct, frozen=True):
                     f"{name!r} is not an option. The options are {', '.join(OPTION_NAMES)}."
                 )
             elif value is not None:
-                changes[name] = self._checked(name, value)
+                changes |= self._checked(name, value)
         return structs.replace(self, **changes)
+
+    def under_run(self, given: Mapping[str, Any], *, nested: bool) -> "Options":
+        """Lay a run's metadata over these options. It must not make the call fail.
+
+        Within a chain, it is unknown whether the metadata or the block came last.
+        """
+        try:
+            chosen = self.merged(given)
+        except ConfigurationError:
+            names = ", ".join(f"cache_{name}" for name in given)
+            return self.doubting("bad_option", f"a value in the run's metadata is wrong ({names})")
+        if not nested:
+            return chosen
+        if chosen.shared and self.tenant is not None:
+            return chosen.owned_like(self)
+        second = self.co_tenant if self.tenant == chosen.tenant else self.tenant
+        return structs.replace(chosen, co_tenant=second)
 
     def over(self, defaults: "Options") -> "Options":
         """Fill what is unset here from the options that a cached object was made with."""
-        return Options(
-            tenant=self.tenant or defaults.tenant,
+        owner = defaults if defaults.shared or (defaults.tenant and not self.tenant) else self
+        return structs.replace(
+            self.owned_like(owner),
             tags=self.tags | defaults.tags,
             # A long lifetime for a request's answers must not outlast a retriever's short one.
             ttl=min((ttl for ttl in (self.ttl, defaults.ttl) if ttl is not None), default=None),
-            mode=defaults.mode if self.mode == "use" else self.mode,
+            mode=self.mode if self.has_mode else defaults.mode,
             sample=defaults.sample if self.sample is None else self.sample,
             question=self.question or defaults.question,
+            doubt=self.doubt or defaults.doubt,
         )
 
-    def _checked(self, name: str, value: object) -> object:
+    def owned_like(self, other: "Options") -> "Options":
+        return structs.replace(
+            self, tenant=other.tenant, shared=other.shared, co_tenant=other.co_tenant
+        )
+
+    def doubting(self, reason: str, detail: str) -> "Options":
+        return structs.replace(self, doubt=(reason, detail))
+
+    def _checked(self, name: str, value: object) -> dict[str, object]:
         if name == "tenant":
-            return _checks.label(name, value)
+            tenant = None if value is SHARED else _checks.label(name, value)
+            return {"tenant": tenant, "shared": tenant is None, "co_tenant": None}
         if name == "tags":
-            return self.tags | _checks.labels("A tag", value)
-        if name == "mode" and value not in get_args(Mode):
-            raise ConfigurationError(f"mode must be use, refresh, bypass or only; got {value!r}.")
+            return {name: self.tags | _checks.labels("A tag", value)}
+        if name == "mode":
+            if value not in get_args(Mode):
+                raise ConfigurationError(
+                    f"mode must be use, refresh, bypass or only; got {value!r}."
+                )
+            return {name: value, "has_mode": True}
         if name == "sample" and type(value) is not int:
             raise ConfigurationError(f"sample must be a whole number; got {value!r}.")
         if name == "question" and not isinstance(value, str):
             raise ConfigurationError(f"question must be a string; got a {type(value).__name__}.")
-        return value
-
-
-_current: ContextVar[Options] = ContextVar("tiered_cache_options", default=Options())  # noqa: B039
-current_options = _current.get
-
-
-class TenantBlocks:
-    last_ended = -math.inf
-    """When a block with a tenant last ended in this process, by `time.perf_counter`."""
-
-
-@contextmanager
-def using(chosen: Options) -> Iterator[None]:
-    token = _current.set(chosen)
-    try:
-        yield
-    finally:
-        _current.reset(token)
-
-
-@contextmanager
-def options(
-    *,
-    tenant: str | None = None,
-    tags: str | Collection[str] | None = None,
-    ttl: _checks.Duration | EllipsisType | None = ...,
-    mode: Mode | None = None,
-    sample: int | None = None,
-    question: str | None = None,
-) -> Iterator[None]:
-    """Apply settings to every cached call in the block. Nested blocks merge.
-
-    Args:
-        tenant: Whose request this is. Tenants never share an answer.
-        tags: Labels for `Cache.invalidate`.
-        ttl: The lifetime of what is stored. None keeps it for ever.
-        mode: `use` the cache, `refresh` the answer, `bypass` the cache, or use `only` the
-            cache and raise `CacheMiss` rather than call the model.
-        sample: Keeps a separate answer to the same request for each number.
-        question: The part of the last user message that may be matched by meaning.
-    """
-    given = dict(zip(OPTION_NAMES, (tenant, tags, ttl, mode, sample, question), strict=True))
-    try:
-        with using(current_options().merged(given)):
-            yield
-    finally:
-        if tenant is not None:
-            TenantBlocks.last_ended = time.perf_counter()
+        return {name: value}

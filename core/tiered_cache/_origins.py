@@ -1,38 +1,36 @@
-"""Tells a framework's code, which goes by name, from an application's, which may be edited."""
+"""Tells installed code, which goes by name, from an application's, which may be edited."""
 
+import os
 import sys
 import sysconfig
-from collections.abc import Collection
-from functools import lru_cache
+from functools import cache, lru_cache
 
-_FRAMEWORKS = ("langchain", "langgraph", "llama_index", "pydantic")
-_OURS = frozenset({"tiered_cache", "langchain_tiered_cache", "llamaindex_tiered_cache"})
+OURS = frozenset({"tiered_cache", "langchain_tiered_cache", "llamaindex_tiered_cache"})
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def package_of(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
+@cache
+def python_folders() -> tuple[str, ...]:
+    return tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+
+
 @lru_cache(maxsize=4096)
 def is_installed(module: str | None) -> bool:
     """Say whether a module is part of Python, or of an installed package."""
-    if package_of(module) in _OURS or module in sys.builtin_module_names:
-        return True
-    folders = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return module != "__main__" and (file.startswith(folders) or "site-packages" in file)
-
-
-@lru_cache(maxsize=4096)
-def is_library(module: str | None) -> bool:
-    """A user's `langchain_helpers.py` is none, whatever its name."""
     package = package_of(module)
-    named = package.startswith(_FRAMEWORKS) or package in _OURS | {"builtins", "abc", "typing"}
-    return named and is_installed(module)
-
-
-def is_own(module: str | None, packages: Collection[str]) -> bool:
-    """Say whether a module is the application's, which may be installed as these packages."""
-    package = package_of(module)
-    near = package in packages and package not in sys.stdlib_module_names
-    return (near or not is_installed(module)) and not is_library(module)
+    if package in OURS or package in sys.builtin_module_names:
+        return module != "__main__"
+    loaded = sys.modules.get(module or "") or sys.modules.get(package)
+    file = getattr(loaded, "__dict__", {}).get("__file__") or ""
+    if not file and loaded is not None:  # a namespace package, or a frozen part of Python
+        file = next(iter(vars(loaded).get("__path__", ())), "") + os.sep
+    is_python = package in sys.stdlib_module_names and file == os.sep
+    is_library = file.startswith(python_folders()) or "-packages" + os.sep in file
+    return module != "__main__" and (is_python or is_library)

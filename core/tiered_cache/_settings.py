@@ -42,7 +42,7 @@ class Settings:
     namespace: str
     version: str | None
     ttl: float | Callable[[Request, Any], object]
-    require_tenant: bool
+    require_tenant: bool | None
     policy: Policy
     resilience: Resilience
     clock: Callable[[], float]

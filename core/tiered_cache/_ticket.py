@@ -24,6 +24,7 @@ class Receipt(NamedTuple):
     name: str
     tenant: str | None
     labels: list[int]
+    stamp: int
     deadline: float
 
     async def reject(self, rt: Runtime) -> None:
@@ -70,6 +71,8 @@ class Ticket(Generic[T]):
 
     def __init__(self, call: Call[T]) -> None:
         self.call = call
+        self.replaces = call.options.mode == "refresh"
+        """Its reply ends the stored one on every instance."""
         self.started = time.perf_counter()
         self.sources: list[Receipt] = []
         """The cached replies that this one is built from."""

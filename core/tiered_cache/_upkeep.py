@@ -9,7 +9,7 @@ from ._engine import Engine
 from ._entry import DamagedError, Entry
 from ._errors import ConfigurationError, TierError
 from ._heat import Heat
-from ._ledger import Ledger, key_label, label
+from ._ledger import ANY_TAG, Ledger, key_label, label
 from ._link import Link
 from ._stack import Found, batches
 
@@ -60,9 +60,8 @@ def labels_for(tag: object, tenant: object, key: object) -> list[int]:
     if key is not None or (tag is None and tenant is None):
         raise ConfigurationError("Give tag, tenant or both, or else key. clear() ends everything.")
     owner = None if tenant is None else _checks.label("tenant", tenant)
-    return [
-        label(owner, name) for name in ([None] if tag is None else _checks.labels("A tag", tag))
-    ]
+    tags = [None] if tag is None else [*_checks.labels("A tag", tag)]
+    return [label(owner, name) for name in tags + [ANY_TAG] * any(tags)]
 
 
 def purge(engine: Engine, heat: Heat, tenant: int | None, progress: Callable[[int], object]) -> int:

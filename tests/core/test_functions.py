@@ -75,7 +75,7 @@ def test_an_async_compute_is_refused_by_the_blocking_call(cache):
 
 
 def test_memoize_keys_by_argument_however_it_is_passed(cache, model):
-    @cache.memoize
+    @cache.memoize(depends_on="the model")
     def ask(question, style="short", **settings):
         """Ask it."""
         return model()
@@ -89,7 +89,7 @@ def test_memoize_keys_by_argument_however_it_is_passed(cache, model):
 
 
 async def test_memoize_keeps_an_async_function_async_and_its_return_type(cache, model):
-    @cache.memoize(name="weather", tags="forecasts")
+    @cache.memoize(name="weather", depends_on="the model", tags="forecasts")
     async def weather(city) -> Weather:
         model()
         return Weather(city, model.calls)
@@ -97,8 +97,8 @@ async def test_memoize_keeps_an_async_function_async_and_its_return_type(cache, 
     assert await weather("Oslo") == await weather("Oslo") == Weather("Oslo", 1)
     with options(tenant="acme"):
         assert await weather("Oslo") == Weather("Oslo", 2)
-    await cache.ainvalidate(tag="forecasts")
-    assert await weather("Oslo") == Weather("Oslo", 3)
+        await cache.ainvalidate(tag="forecasts")
+        assert await weather("Oslo") == Weather("Oslo", 3)
 
 
 def test_functions_that_differ_only_in_what_they_close_over_share_nothing(cache):
@@ -117,7 +117,7 @@ def test_memoize_takes_an_unhashable_callable(cache):
         def __call__(self, question):
             return self.model()
 
-    ask = cache.memoize(Asker(Model()))
+    ask = cache.memoize(Asker(Model()), depends_on="the model")
     assert ask("q") == ask("q") == "answer 1"
 
 

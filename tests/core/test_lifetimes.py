@@ -92,7 +92,8 @@ def test_a_version_starts_afresh(disk, model):
     assert answers == ["answer 1", "answer 2", "answer 3", "answer 2"]
 
 
-def test_tenants_and_samples_have_their_own_answers(cache, model):
+def test_tenants_and_samples_have_their_own_answers(model):
+    cache = Cache(require_tenant=False)
     scopes = [{}, {"tenant": "a"}, {"tenant": "b"}, *({"sample": n} for n in range(5))]
     for _ in range(2):
         for number, scope in enumerate(scopes, 1):

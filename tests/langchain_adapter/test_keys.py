@@ -95,11 +95,10 @@ def test_an_image_by_path(provider, attach, ask, tmp_path):
     assert provider.calls == 2
 
 
-def test_transport_and_credentials_stay_out(provider, attach, ask):
+def test_transport_stays_out(provider, attach, ask):
     for changes in (
         {},
         {"timeout": 5, "max_retries": 3},
-        {"api_key": "another", "default_headers": {"Authorization": "Bearer b"}},
         {"callbacks": [BaseCallbackHandler()], "tags": ["t"], "name": "n"},
         {"http_client": httpx.Client()},
         {"streaming": True},

@@ -177,9 +177,10 @@ def test_require_tenant_covers_a_thread_that_lost_it(provider, attach):
 @pytest.mark.parametrize(
     "bad", [{"mode": "never"}, {"tenant": ""}, {"ttl": "soon"}, {"tags": [None]}]
 )
-def test_a_bad_option_is_named(bad, provider, attach):
-    with pytest.raises(ConfigurationError, match=next(iter(bad))[:3]):
-        attach(chat_model(provider.url)).invoke("q", meta(**bad))
+def test_a_bad_option_in_metadata_goes_uncached_and_is_named(bad, provider, attach, cache, caplog):
+    assert attach(chat_model(provider.url)).invoke("q", meta(**bad)).text
+    assert cache.stats().bypasses == {"bad_option": 1}
+    assert f"cache_{next(iter(bad))}" in caplog.text
 
 
 def test_bad_arguments(cache):
@@ -284,7 +285,7 @@ async def read(chunks):
 @pytest.mark.parametrize(
     "build", [a_chain, an_agent, an_agent_under_the_hook, a_model_in_a_tool, a_model_in_a_retriever]
 )
-async def test_a_chains_stream_that_outlives_its_block_shares_nothing(
+async def test_a_chains_stream_that_outlives_its_block_keeps_its_tenant(
     build, method, provider, cache
 ):
     chain, input = build(chat_model(provider.url), cache)
@@ -296,8 +297,6 @@ async def test_a_chains_stream_that_outlives_its_block_shares_nothing(
             streams.append(start(input))
     for chunks in streams:
         await read(chunks)
-    assert (provider.calls, cache.stats().bypasses) == (3, {"no_tenant": 2})
     with options(tenant="a"):
-        await read(start(input)), await read(start(input))
-    chain.invoke(input), await chain.ainvoke(input), await chain.abatch([input])
-    assert provider.calls == 4
+        await read(start(input)), chain.invoke(input), await chain.abatch([input])
+    assert (provider.calls, cache.stats().bypasses) == (3, {})

@@ -66,7 +66,7 @@ class Attaching(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-@pytest.mark.parametrize(("kind", "hits"), [("bytes", 1), ("tuple", 1), ("object", 0)])
+@pytest.mark.parametrize(("kind", "hits"), [("bytes", 1), ("tuple", 1), ("object", 1)])
 def test_a_reply_comes_back_equal_or_not_at_all(kind, hits, attach, cache):
     model = attach(Attaching())
     assert model.invoke(kind).additional_kwargs == model.invoke(kind).additional_kwargs

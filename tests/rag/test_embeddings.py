@@ -67,7 +67,7 @@ def test_only_new_texts_are_sent_once_each_and_order_is_kept(build, provider, di
     expected = build(None).documents("abacdc")
     build(Cache(disk=disk)).documents("bd")
     provider.embedded.clear()
-    vectors = build(Cache(disk=disk), timeout=7, api_key="another").documents("abacdc")
+    vectors = build(Cache(disk=disk), timeout=7).documents("abacdc")
     assert (vectors, provider.embedded) == (expected, ["a", "c"])
     assert vectors[0] is not vectors[2]
     assert build(Cache(disk=disk)).documents([]) == []

@@ -47,12 +47,11 @@ def test_a_retrievers_documents_survive_until_one_is_invalidated(store, clock):
     found = retriever.invoke("text 1")
     assert isinstance(retriever, VectorStoreRetriever)
     assert asyncio.run(retriever.ainvoke("text 1")) == found
-    store.delete(["doc-1"])
     cache.invalidate(tag="doc-that-was-not-found")
     assert retriever.invoke("text 1") == found
     cache.invalidate(tag="doc-1")
     assert explain(retriever, "text 1").tiers == {"memory": "invalidated"}
-    assert "doc-1" not in [document.id for document in retriever.invoke("text 1")]
+    assert retriever.invoke("text 1") == found
     clock.advance(61)
     assert explain(retriever, "text 1").tiers == {"memory": "expired"}
 
@@ -138,7 +137,7 @@ def test_a_tool(provider, cache):
         calls.append(plan)
         return f"{plan} costs 5", {"plan": plan}
 
-    lookup = cached(price, cache, name="prices", ttl=60)
+    lookup = cached(price, cache, name="prices", ttl=60, depends_on="the price list")
     assert lookup.tool_call_schema.model_json_schema() == price.tool_call_schema.model_json_schema()
     assert (
         lookup.invoke({"plan": "pro"})

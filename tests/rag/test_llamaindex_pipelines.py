@@ -108,7 +108,9 @@ async def test_a_tool(cache):
         calls.append(plan)
         return f"{plan} costs 5"
 
-    lookup = cached(FunctionTool.from_defaults(price), cache, name="prices", ttl=60)
+    lookup = cached(
+        FunctionTool.from_defaults(price), cache, name="prices", ttl=60, depends_on="the price list"
+    )
     assert lookup(plan="pro") == await lookup.acall(plan="pro") == lookup.call(plan="pro")
     assert (lookup(plan="free").content, calls) == ("free costs 5", ["pro", "free"])
 

@@ -210,9 +210,3 @@ def test_a_subgraph_asks_each_time_it_is_run(cache):
         config = {"configurable": {"thread_id": thread}}
         assert "__interrupt__" in outer.invoke({"messages": "q"}, config)
         assert outer.invoke(Command(resume=answer), config)["messages"][-1].content == answer
-
-
-def test_another_packages_code_is_not_followed(cache):
-    retriever = cached(Remote(http_client=requests.Request("GET")), cache, **DOCS)
-    held = explain(retriever, "q").parts["settings"]["setup"][2]["http_client"]
-    assert (held[1], held[2]["method"]) == ("requests.models:Request", "GET")

@@ -1,19 +1,25 @@
 """Reads a live model's class, endpoint and settings."""
 
-from collections.abc import Collection, Mapping
-from functools import lru_cache, partial
-from typing import Any
+import hashlib
+import inspect
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from msgspec import msgpack
 
-from .._clients import clean_url, describe_client, significant_headers
+from .._clients import Client, describe_client, is_account, is_credential, is_providers_own
 from .._errors import Uncacheable
-from .._flatten import SCALARS, class_path
+from .._flatten import SCALARS, class_path, per_class
 from .._keys import Keyer, by_name, tagged
-from .._surroundings import Surroundings
-from ._classes import attributes, facts_of, is_inert, is_model
-from ._neutral import is_neutral_argument
-from ._snapshots import remembered
+from .._media import contents_in, is_media_argument
+from .._policy import Policy
+from ._classes import attributes, is_inert, own_bases, public_settings, role_of
+from ._neutral import is_neutral_argument, is_neutral_attribute, overriding_arguments
+from ._recast import BINDING, original_class
+
+if TYPE_CHECKING:
+    from ._objects import Reader
 
 _HEADERS = frozenset(
     {"default_headers", "additional_headers", "extra_headers", "headers", "default_metadata"}
@@ -23,82 +29,173 @@ _HTTPX_ARGUMENTS = frozenset(
 )
 _PASSED_ON = frozenset({"model_kwargs", "additional_kwargs", "llm_kwargs"})
 _SPECIAL = _HEADERS | _HTTPX_ARGUMENTS | _PASSED_ON
+_MODEL_NAMES = ("model", "model_name", "model_id", "deployment_name")
+
+
+class NeedsReader(Exception):
+    """The model holds or runs the application's code, which only a `Reader` can key."""
+
+
+class ClassFacts(dict[str, bool]):
+    """What is worked out once for a class. As a dict, it says whether an attribute is neutral."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+        self.path = class_path(kind)
+        self.overrides = overriding_arguments(kind)
+        self.is_own = bool(own_bases(kind))
+        self.declared = {n for base in own_bases(kind) for n in inspect.get_annotations(base)}
+
+    def __missing__(self, name: str) -> bool:
+        neutral = self[name] = name == BINDING or is_neutral_attribute(self.kind, name)
+        return neutral
+
+    def inherits(self, name: str) -> bool:
+        """Say whether an attribute is the framework's, and not the user's."""
+        own = own_bases(self.kind)
+        bases = (base for base in self.kind.__mro__ if base not in own)
+        return not own or any(name in inspect.get_annotations(base) for base in bases)
+
+
+@per_class
+def facts_of(kind: type) -> ClassFacts:
+    original = original_class(kind)
+    return ClassFacts(kind) if original is kind else facts_of(original)
 
 
 class ModelReading:
-    """One pass over a model and a call's arguments."""
+    """One pass over a model, or over a call's arguments on top of that.
 
-    def __init__(
-        self, keyer: Keyer, ignored: Collection[str], vouched: bool, within: tuple[type, ...] = ()
-    ) -> None:
-        self._within = within
-        self.keyer = keyer
-        self.ignored = ignored
-        self.vouched = vouched
-        self.headers: set[tuple[str, str]] = set()
+    Args:
+        named: A name stands for the attributes that cannot be read.
+    """
+
+    def __init__(self, reader: "Reader | None", policy: Policy, named: bool) -> None:
+        self.reader = reader
+        self.keyer: Keyer = reader or Keyer()
+        self.policy = policy
+        self.named = named
+        self.sent = Client()
+        """What goes with each request besides its body."""
         self.places: set[str] = set()
+        self.reads_files = False
         self._clients: set[int] = set()
-
-    def source(self, model: object) -> object:
-        """Identify the model's class. A user's own may pass its calls to a global model."""
-        facts = facts_of(type(model))
-        if not facts.own or facts.kind in self._within:
-            return facts.path
-
-        def named_model(value: object) -> object:
-            if not is_model(type(value)) or facts_of(type(value)) is facts:
-                return None
-            within = (*self._within, facts.kind)
-            return Keyer.encode(ModelReading(self.keyer, self.ignored, True, within).whole(value))
-
-        return facts.source(Surroundings(facts.methods), named_model, self.ignored)
 
     def whole(self, model: object) -> object:
         """Key a model that is a part of something else."""
-        return tagged("model", self.settings(model, {}), self.source(model))
+        return tagged("model", self.of(model).settings, self.source)
 
-    def settings(self, model: object, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        read = partial(self._attributes, model)
-        alone = type(self.keyer) is Keyer  # a pipeline's keyer gives functions another form
-        settings, headers, places = remembered(model, self.ignored, read) if alone else read()
-        settings, self.headers, self.places = dict(settings), set(headers), set(places)
-        call = self._arguments(arguments) if arguments else {}
-        if not call and not self.headers:
-            return settings
-        for name in facts_of(type(model)).overrides.intersection(call):
+    def of(self, model: object) -> "ModelReading":
+        self.facts = facts = facts_of(type(model))
+        self.source: object = facts.path
+        state, words = attributes(model), set[str]()
+        if facts.is_own:
+            reader = self._reader()
+            reader.adopt(facts.kind.__module__)
+            reader.kind(facts.kind)
+            reader.catch_up()
+            if reader.vouched:
+                own = {name: item for name, item in state.items() if not facts.inherits(name)}
+                state = {name: item for name, item in state.items() if name not in own}
+                state |= reader.settings_among(facts.kind, own)
+        if self.reader and not self.reader.vouched:
+            words = self.reader.names | self.reader.texts | facts.declared
+        self._attributes = settings = self._read(state, words)
+        # Some clients are built on first use, which must not move the key.
+        if elsewhere := [place for place in self.places if not _is_declared(place, settings)]:
+            settings["(endpoints)"] = sorted(elsewhere)
+        self.places.update(v for v in settings.values() if type(v) is str and _is_url(v))
+        return self._finished(dict(settings))
+
+    def called_with(self, arguments: Mapping[str, Any]) -> "ModelReading":
+        reading = ModelReading(self.reader, self.policy, self.named)
+        reading.facts, reading.source, reading.places = self.facts, self.source, set(self.places)
+        reading.sent.add(self.sent)
+        settings, call = dict(self._attributes), reading._arguments(arguments)
+        for name in self.facts.overrides.intersection(call):
             if call[name] is not None and name not in settings.get("model_kwargs", ()):
                 settings[name] = call.pop(name)
-        # The brackets keep these apart from any attribute.
-        if call:
-            settings["(call)"] = call
-        if self.headers:
-            settings["(headers)"] = self.keyer.concealed([list(h) for h in sorted(self.headers)])
-        return by_name(settings)
+        reading.places.update(v for v in call.values() if type(v) is str and _is_url(v))
+        return reading._finished(settings | {"(call)": call} if call else settings)
 
-    def _attributes(self, model: object) -> tuple[dict[str, Any], set[tuple[str, str]], set[str]]:
-        facts, settings = facts_of(type(model)), {}
-        for name, value in attributes(model).items():
-            if value is None or facts[name] or name in self.ignored:
+    def _finished(self, settings: dict[str, Any]) -> "ModelReading":
+        """Add what is sent besides the body. The brackets keep it apart from any attribute."""
+        sent, policy, conceal = self.sent, self.policy, Keyer().concealed
+        urls = [place for place in self.places if "://" in place]
+        self.is_remote = bool(urls)
+        is_custom = not all(map(is_providers_own, urls)) if urls else self.facts.is_own
+        if headers := sent.headers_without(policy.ignore_settings):
+            settings["(headers)"] = conceal(headers)
+        if sent.hooks:
+            settings["(hooks)"] = self._reader().named("http_client", sent.hooks, 1)
+        if sent.accounts and not policy.share_across_keys:
+            settings["(account)"] = conceal(sorted(sent.accounts))
+        if is_custom and not policy.share_across_keys and (sent.secrets or sent.providers):
+            providers = sent.providers and self._reader().named("credentials", sent.providers, 1)
+            settings["(credentials)"] = conceal([sorted(sent.secrets), Keyer.encode(providers)])
+        self.settings = by_name(settings)
+        self.model = (
+            _name_in(settings.get("(call)", {})) or _name_in(settings) or self.facts.kind.__name__
+        )
+        self.server_tag = None
+        if urls and is_custom and "reported_model" not in policy.ignore_settings:
+            route = [settings.get(n) for n in ("(headers)", "(credentials)", "extra_body")]
+            server = Keyer.encode([sorted(urls), self.model, route])
+            self.server_tag = f"\0{hashlib.sha256(server).hexdigest()[:32]}"
+        return self
+
+    def account(self) -> bytes:
+        whose = [sorted(self.sent.secrets), sorted(self.sent.accounts)]
+        return hashlib.sha256(Keyer.encode(whose)).digest()[:8]
+
+    def _reader(self) -> "Reader":
+        if self.reader is None:
+            raise NeedsReader
+        return self.reader
+
+    def _read(self, state: Mapping[str, Any], words: set[str]) -> dict[str, Any]:
+        facts, settings = self.facts, dict[str, Any]()
+        for name, value in state.items():
+            if value is None or name in self.policy.ignore_settings:
                 continue
             kind = type(value)
+            if facts[name] and (self._set_apart(name.lstrip("_"), value) or name not in words):
+                continue
             if kind in SCALARS:
-                settings[name] = _scalar(value) if kind is str or kind is float else value
+                settings[name] = self._scalar(value)
             elif id(value) not in self._clients and (
                 kind is not dict or value or name not in _SPECIAL
             ):
                 self._add(settings, name, value)
-        # Some clients are built on first use, which must not move the key.
-        if elsewhere := [place for place in self.places if not _is_declared(place, settings)]:
-            settings["(endpoints)"] = sorted(elsewhere)
-        return by_name(settings), self.headers, self.places
+        return settings
+
+    def _set_apart(self, name: str, value: Any) -> bool:
+        """Take in a credential or an HTTP client, and say whether it was one."""
+        if is_account(name):
+            self.sent.accounts.add(str(value))
+        elif is_credential(name):
+            self.sent.add_secret(value)
+        elif name.endswith("client") and (client := describe_client(value)):
+            self.sent.add(client)
+            self.sent.headers.update((f"({n})", str(v)) for n, v in client.settings.items())
+        else:
+            return False
+        return True
 
     def _arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         kept: dict[str, Any] = {}
+        words = self.reader.texts if self.reader and self.facts.is_own else ()
         for name, value in arguments.items():
-            if is_neutral_argument(name) or name in self.ignored:
+            if name in self.policy.ignore_settings or (value is None and is_neutral_argument(name)):
                 continue
+            if is_neutral_argument(name) and (self._set_apart(name, value) or name not in words):
+                continue
+            if is_media_argument(name):
+                self.reads_files = True
+                if files := contents_in(value, self.policy, "url"):
+                    kept[f"({name})"] = files
             if type(value) in SCALARS:
-                kept[name] = _scalar(value)
+                kept[name] = self._scalar(value)
             elif name == "tools" and (tools := _plain_tools(value)):
                 kept[name] = tools
             elif name in _SPECIAL:
@@ -109,45 +206,62 @@ class ModelReading:
 
     def _add(self, settings: dict[str, Any], name: str, value: Any) -> None:
         if name in _HEADERS:
-            self.headers.update(significant_headers(value).items())
+            self.sent.add_headers(value)
         elif name in _HTTPX_ARGUMENTS:
-            self.headers.update(significant_headers(value.get("headers")).items())
+            self.sent.add_headers(value.get("headers"))
+            self.sent.add_secret(repr(auth) if type(auth := value.get("auth")) is tuple else auth)
             if value.get("params"):
                 settings[name] = self.keyer.concealed(value["params"])
         elif name in _PASSED_ON and type(value) is dict:
             if kept := value and self._arguments(value):
                 settings[name] = kept
-        elif (client := describe_client(value)) and not client.place:  # each connection counts
-            settings[name] = self.keyer.concealed(client.settings)
-        elif client:
+        elif (client := describe_client(value)) and client.place:
             self._clients.add(id(getattr(value, "_client", None)))  # a resource's own client
-            self.places.add(client.place)
-            self.headers.update(client.headers.items())
-            # The sync and the async client repeat each other, and the model's own fields.
-            for detail, setting in client.settings.items():
-                if setting is not None and not (detail == "query" and _repeats(setting, settings)):
-                    settings[f"client.{detail}"] = self.keyer.concealed(setting)
-        elif is_model(type(value)):
-            inner = ModelReading(self.keyer, self.ignored, self.vouched, self._within)
+            self._add_client(settings, client)
+        elif client:  # each connection counts
+            settings[name] = self._reader().named(name, value, 1)
+        elif role_of(type(value)) == "model" and not self.reader:
+            inner = ModelReading(None, self.policy, self.named)
             settings[name] = inner.whole(value)
             self.places |= inner.places
-        elif not is_inert(value):
+        elif not is_inert(type(value)):
             try:
                 settings[name] = self._flatten(name, value)
-            except Uncacheable as why:
-                if not self.vouched:
-                    raise Uncacheable(
-                        why.reason,
-                        f"{why.detail}. Identify the model with cached(..., name=...), or list "
-                        "the attribute in Policy(ignore_settings=...) if it changes no output",
-                    ) from None
-                settings[name] = tagged("opaque", class_path(type(value)))
+            except Uncacheable:
+                if not self.named:
+                    raise
+                plain = public_settings(value)
+                settings[name] = tagged("opaque", class_path(type(value)), *[plain] * bool(plain))
+
+    def _add_client(self, settings: dict[str, Any], client: Client) -> None:
+        self.places.add(client.place)
+        self.sent.add(client)
+        # The sync and the async client repeat each other, and the model's own fields.
+        for detail, setting in client.settings.items():
+            if detail.startswith("http_"):
+                self.sent.headers.add((f"({detail.removeprefix('http_')})", str(setting)))
+            elif setting is not None and setting != {"api-version": settings.get("api_version")}:
+                settings[f"client.{detail}"] = Keyer().concealed(setting)
 
     def _flatten(self, name: str, value: object) -> Any:
-        try:
-            return self.keyer.flatten(value)
-        except Uncacheable as why:
-            raise Uncacheable(why.reason, f"in `{name}`, {why.detail}") from None
+        if name == "extra_body" and type(value) is dict:
+            value = {k: v for k, v in value.items() if k != "prompt_cache_key"}
+        if self.facts.inherits(name):
+            keyer = Keyer()
+            try:
+                flat = keyer.flatten(value)
+            except Uncacheable:
+                pass
+            else:
+                self.keyer.types.update(keyer.types)
+                return flat
+        return self._reader().named(name, value, 1)
+
+    def _scalar(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is float and abs(value) < 1e9 and value.is_integer():
+            return int(value)  # a field turns 0 into 0.0, and a call argument does not
+        return self.sent.add_address(value) if kind is str and _is_url(value) else value
 
 
 def _plain_tools(tools: object) -> Any:
@@ -161,11 +275,8 @@ def _plain_tools(tools: object) -> Any:
 _decoded = lru_cache(maxsize=32)(msgpack.decode)
 
 
-def _scalar(value: Any) -> Any:
-    kind = type(value)
-    if kind is float and abs(value) < 1e9 and value.is_integer():
-        return int(value)  # a field turns 0 into 0.0, and a call argument does not
-    return clean_url(value) if kind is str and _is_url(value) else value
+def _name_in(settings: Mapping[str, Any]) -> str | None:
+    return next((name for n in _MODEL_NAMES if type(name := settings.get(n)) is str), None)
 
 
 def _is_url(text: str) -> bool:
@@ -179,7 +290,3 @@ def _is_declared(place: str, settings: dict[str, Any]) -> bool:
             f"{azure}/openai/deployments/{settings.get('azure_deployment')}",
         )
     return place in settings.values()
-
-
-def _repeats(query: object, settings: dict[str, Any]) -> bool:
-    return query == {"api-version": settings.get("api_version")}

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from .._clients import state_of
 from .._flatten import SCALARS
 from .._keys import is_stock
-from ._classes import attributes, facts_of
+from ._classes import attributes
+from ._models import facts_of
 
 T = TypeVar("T")
 
@@ -30,7 +31,11 @@ class _Snapshot:
         self._live: list[Any] = []
         self._copies: list[Any] = []
         self._state = dict(state)
-        self.is_whole = all(facts[name] or self._watch(item, 0) for name, item in state.items())
+        self.is_whole = all(
+            self._watch(item, 0)
+            for name, item in state.items()
+            if not facts[name] or name.endswith("client")
+        )
         if not self.is_whole:
             self._state, self._live, self._copies = {}, [], []
 
@@ -45,12 +50,14 @@ class _Snapshot:
             return False
         is_container = kind is dict or kind is list
         parts = [value] if is_container else state_of(value)
+        is_known = bool(parts)
+        parts = [part for part in parts if not any(part is known for known in self._live)]
         self._live += parts
         self._copies += [part.copy() for part in parts]
         if is_container and depth < _DEEPEST:
             items = value.values() if kind is dict else value
             return all(self._watch(item, depth + 1) for item in items)
-        return bool(parts) and not is_container
+        return is_known and not is_container
 
     def holds_for(self, model: object) -> bool:
         state, known = attributes(model), self._state
@@ -69,7 +76,7 @@ def remembered(model: object, terms: object, read: Callable[[], T]) -> T:
     known = _snapshots.get(id(model))
     if known and not known.is_whole:
         return read()
-    if known and known.terms == terms and known.holds_for(model):
+    if known and known.terms is terms and known.holds_for(model):
         return known.reading  # type: ignore[no-any-return]
     try:
         snapshot = _Snapshot(model, terms)  # first, so that a change meanwhile is seen next time
@@ -78,6 +85,8 @@ def remembered(model: object, terms: object, read: Callable[[], T]) -> T:
     reading = snapshot.reading = read()
     if len(_snapshots) >= _MOST_MODELS:
         _snapshots.clear()
+    if reading.reads_files:  # type: ignore[attr-defined]
+        return reading
     if not snapshot.is_whole or snapshot.holds_for(model):
         _snapshots[id(model)] = snapshot
     return reading

@@ -1,15 +1,20 @@
 """Ties a cached object to its cache."""
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 from .. import _checks
+from .._blocks import current_options
 from .._cache import DEFAULT_TTL, Cache
 from .._call import Call
 from .._engine import Engine
 from .._errors import ConfigurationError
 from .._explain import Explanation, explain
-from .._options import Options, current_options
+from .._frameworks import ambient_options, frameworks
+from .._options import Options
+from .._reading._dependencies import Dependencies
 from .._reading._recast import BINDING
 from .._runtime import ASYNCIO, BLOCKING, as_async, drive
 
@@ -19,30 +24,35 @@ T = TypeVar("T")
 class Binding:
     """A cache, and the name and options that were given to `cached`."""
 
-    def __init__(self, cache: Any, name: str | None = None, **defaults: Any) -> None:
+    def __init__(
+        self, cache: Any, name: str | None = None, depends_on: object = None, **defaults: Any
+    ) -> None:
         core = getattr(cache, "core", cache)
         if not isinstance(core, Cache):
             raise ConfigurationError(
                 f"cache must be a Cache or a TieredCache; got a {type(cache).__name__}."
             )
+        frameworks()  # so that they carry options from now on
         self.cache = core
         self.name = None if name is None else _checks.label("name", name)
+        self.dependencies = Dependencies.of(depends_on)
         self._defaults = Options().merged(defaults) if defaults else None
 
     @property
     def engine(self) -> Engine:
         return self.cache._engine
 
-    def options(self) -> Options:
-        ambient = current_options()
-        return ambient.over(self._defaults) if self._defaults else ambient
+    def options(self, under_run: Callable[[Options], Options] | None = None) -> Options:
+        """Return the options of a call. `under_run` adds those of its own run to its block's."""
+        chosen = under_run(current_options()) if under_run else ambient_options()
+        return chosen.over(self._defaults) if self._defaults else chosen
 
     def require_name_and_ttl(self, what: str) -> None:
         own_ttl = self._defaults and self._defaults.ttl
         has_ttl = own_ttl or self.cache._keywords["ttl"] is not DEFAULT_TTL
         if self.name is None or not has_ttl:
             raise ConfigurationError(
-                f"A {what} depends on data that the cache cannot see, so it needs a name and a "
+                f"A {what} may fetch data that changes, so it needs a name and a "
                 'lifetime: cached(..., name="support-docs", ttl=3600).'
             )
 
@@ -58,6 +68,26 @@ class Binding:
     def __deepcopy__(self, memo: Mapping[int, object]) -> "Binding":
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its `depends_on`, a copy could give a wrong answer, so it then caches nothing."""
+        import pickle
+
+        try:
+            pickle.dumps(self.dependencies)
+        except Exception:
+            line = "A pickled copy caches nothing, because `depends_on` cannot be pickled."
+            self.engine.events.say(logging.WARNING, line)
+            return vars(_unbound(line))
+        return vars(self)
+
+
+@cache
+def _unbound(why: str) -> Binding:
+    binding = Binding(Cache())
+    binding._defaults = Options().doubting("unbound", why.rstrip("."))
+    return binding
+
 
 def binding_of(thing: object) -> Binding:
-    return vars(thing)[BINDING]  # type: ignore[no-any-return]
+    why = "it was built from the class of a cached object. Pass it to cached(...) as well"
+    return vars(thing).get(BINDING) or _unbound(why)

@@ -30,7 +30,7 @@ class Embedding(ModelCall[Vector]):
     def __init__(
         self, binding: Binding, model: object, role: Role, arguments: Mapping[str, Any]
     ) -> None:
-        super().__init__(model, arguments, binding.options(), binding.name)
+        super().__init__(binding, model, arguments, binding.options())
         self._binding = binding
         self._engine = binding.engine
         self._role = role
@@ -114,8 +114,7 @@ class Embedding(ModelCall[Vector]):
 
 class _Text(Call[Vector]):
     def __init__(self, whole: Embedding, text: str) -> None:
-        self.options, self.co_tenant = whole.options, whole.co_tenant
-        self.may_outlive_block = whole.may_outlive_block
+        self.options = whole.options
         if self.options.sample is not None:  # samples vary only answers
             self.options = structs.replace(self.options, sample=None)
         self._whole = whole

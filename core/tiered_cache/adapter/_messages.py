@@ -1,12 +1,8 @@
 """Rules for messages that both frameworks share."""
 
-import os
 from typing import Any
 
-from .._keys import file_digest
 from .._policy import Policy
-
-_LONGEST_PATH = 4096
 
 
 class CallIds:
@@ -26,11 +22,3 @@ class CallIds:
 
 def trimmed(text: Any, policy: Policy) -> Any:
     return text.strip() if policy.trim_whitespace and isinstance(text, str) else text
-
-
-def local_file(location: object) -> object:
-    """Return the digest of the file that a block points to, or None if it is not local."""
-    if not isinstance(location, str) or len(location) > _LONGEST_PATH:
-        return None
-    path = location.removeprefix("file://")
-    return file_digest(path) if "://" not in path and os.path.isfile(path) else None

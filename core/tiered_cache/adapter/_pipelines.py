@@ -2,25 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
-from .._call import Call, changed_meanwhile
 from .._keys import Keyer, Request
 from .._options import Options
 from .._policy import Policy
-from .._reading._outline import Outliner
-from .._uses import Uses
+from .._reading._objects import Reader
+from .._reading._survey import SurveyedCall
 from ._binding import Binding
 
 T = TypeVar("T")
 
 
-class PipelineCall(Call[T]):
-    """A call of something that reads data which the cache cannot see."""
-
-    uses: list[Uses]
-    """What the application's own code within it does. Set before `canonical_input` runs."""
+class PipelineCall(SurveyedCall[T]):
+    observes_retrievers = True
 
     def __init__(
         self, binding: Binding, kind: str, pipeline: object, input: Any, options: Options
@@ -32,42 +28,35 @@ class PipelineCall(Call[T]):
         self.input = input
 
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
-        self._policy = policy
-        outliner = Outliner(policy)
-        self._outline = outliner.flatten(self._pipeline)
-        self.uses = outliner.uses
-        keyer.types.update(outliner.types)
-        settings = {"setup": self._outline}
-        return Request(
-            self._kind,
-            self.binding.name,
-            "",
-            settings,
-            self.canonical_input(keyer, policy, self.input),
-        )
+        survey = self.take_survey(keyer, policy, self._read, self.binding.dependencies)
+        settings = {"setup": survey.parts["setup"]}
+        if survey.variables:
+            settings["variables"] = survey.variables
+        return Request(self._kind, self.binding.name, "", settings, survey.parts["input"])
+
+    def _read(self, reader: Reader) -> dict[str, Any]:
+        reader.held = True
+        setup = reader.flatten(self._pipeline)
+        reader.held = False
+        reader.catch_up()
+        return {"setup": setup, "input": reader.given("input", self.canonical_input(reader))}
 
     @abstractmethod
-    def canonical_input(self, keyer: Keyer, policy: Policy, input: Any) -> object:
-        """Return the query or the arguments in canonical form."""
+    def canonical_input(self, reader: Reader) -> object:
+        """Return the query or the arguments, as they are to be keyed."""
 
     @abstractmethod
-    def watching(self) -> AbstractContextManager[object]:
+    def observing(self) -> AbstractContextManager[object]:
         """Hear which documents the steps in the block find, and how their models end."""
 
-    def run(self, work: Callable[[], T]) -> T:
-        def watched() -> T:
-            with self.watching():
-                return work()
+    def watching(self) -> AbstractContextManager[object]:
+        stack = ExitStack()
+        stack.enter_context(super().watching())
+        stack.enter_context(self.observing())
+        return stack
 
-        return self.binding.run(self, watched)
+    def run(self, work: Callable[[], T]) -> T:
+        return self.binding.run(self, work)
 
     async def arun(self, work: Callable[[], Awaitable[T]]) -> T:
-        async def watched() -> T:
-            with self.watching():
-                return await work()
-
-        return await self.binding.arun(self, watched)
-
-    def check_unchanged(self) -> None:
-        if Outliner(self._policy).flatten(self._pipeline) != self._outline:
-            raise changed_meanwhile(f"an attribute or a variable within {self.binding.name!r}")
+        return await self.binding.arun(self, work)

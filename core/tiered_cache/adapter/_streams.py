@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 from .._call import Call
 from .._engine import Engine
 from .._flights import NoAnswer
-from .._options import Options, using
 from .._runtime import ASYNCIO, BLOCKING, Runtime, drive
 from .._ticket import Ticket, collecting
 
@@ -48,10 +47,6 @@ class StreamCall(Call[T], Generic[T, C]):
     @abstractmethod
     def recorded(self) -> T:
         """Return the whole reply, once the stream has ended."""
-
-    def watching(self) -> contextlib.AbstractContextManager[object]:
-        """Wrap each step of the live stream."""
-        return contextlib.nullcontext()
 
 
 class Relay(Generic[T, C]):
@@ -165,25 +160,5 @@ async def astream(
             yield chunk
     else:
         async with contextlib.aclosing(Relay(engine, ticket, call).achunks(source)) as chunks:  # type: ignore[type-var]
-            async for chunk in chunks:
-                yield chunk
-
-
-def begun_under(options: Options, chunks: Iterator[C]) -> Iterator[C]:
-    """Start a lazy stream under the options of the block that asked for it."""
-    with using(options):
-        first = next(chunks, _END)
-    if first is not _END:
-        with contextlib.closing(chunks):  # type: ignore[type-var]
-            yield first
-            yield from chunks
-
-
-async def abegun_under(options: Options, chunks: AsyncIterator[C]) -> AsyncIterator[C]:
-    with using(options):
-        first = await anext(chunks, _END)
-    if first is not _END:
-        async with contextlib.aclosing(chunks):  # type: ignore[type-var]
-            yield first
             async for chunk in chunks:
                 yield chunk

@@ -115,7 +115,7 @@ class SemanticMatcher:
         resting = 0 <= engine.clock() - self._failed_at < _REST_SECONDS
         if _within.get() or (resting and self._failures >= _FAILURES_BEFORE_REST):
             return None
-        scope = engine.scope(call.options, call.co_tenant)
+        scope = engine.scope(call.options)
         question = question_in(ticket.request, call.options.question, scope)
         if question is None or len(question.text) > self._settings.max_length:
             return None

@@ -1,0 +1,180 @@
+"""All that a call of the application's code depends on, read before it and checked after."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from .._blocks import current_options, using
+from .._call import Call
+from .._errors import Uncacheable
+from .._files import FileWatch, digest_of
+from .._frameworks import frameworks
+from .._keys import Keyer
+from .._ledger import ANY_TAG
+from .._policy import Policy
+from . import _outside
+from ._classes import framework_of
+from ._dependencies import Dependencies
+from ._objects import Reader
+from ._stores import Stores
+
+T = TypeVar("T")
+
+# Each message is given a random id, which matters only to code that can get at it.
+_READS_IDS = (
+    "id",
+    "model_dump",
+    "model_dump_json",
+    "dumpd",
+    "messages_to_dict",
+    "__dict__",
+    "vars",
+)
+
+
+class Survey:
+    """One reading.
+
+    Attributes:
+        parts: What `read` returned: the code and the arguments, by name.
+        variables: A digest of each variable, file and environment variable that they lead to.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[Reader], dict[str, Any]],
+        policy: Policy,
+        dependencies: Dependencies | None,
+        arguments: Mapping[str, Any],
+    ) -> None:
+        self.reader = reader = Reader(policy, dependencies)
+        self.parts = read(reader)
+        reader.catch_up()
+        self.found = found = dict(reader.variables)
+        self.files: dict[str, bytes | None] = {}
+        if reader.random_ids and not reader.words.isdisjoint(_READS_IDS):
+            found["(ids)"] = reader.random_ids
+        if dependencies:
+            found["(depends_on)"] = dependencies.value(arguments)
+            self.files = {path: digest_of(path) for path in reader.paths}
+        else:
+            flat = [self.parts, reader.variables]
+            self.files = _outside.files(reader, flat)
+            environment = _outside.environment(reader, flat)
+            found |= {f"${name}": environment[name] for name in sorted(environment)}
+            found |= {"(date)": today} if (today := _outside.calendar(reader)) else {}
+        files = (digest for digest in self.files.values() if digest)
+        self._file_names = [os.path.basename(path) for path, d in self.files.items() if d]
+        found |= {f"(file {number})": digest for number, digest in enumerate(files)}
+        if self._file_names:
+            found["(files)"] = self._file_names
+        ignored = policy.ignore_settings
+        self.variables = {
+            name: Keyer.digest(flat)
+            for name, flat in found.items()
+            if name.lstrip("$") not in ignored
+        }
+
+    def differences(self, later: "Survey") -> Iterator[str]:
+        for path in self.files | later.files:
+            if self.files.get(path) != later.files.get(path):
+                yield os.path.basename(path)
+        for before, after in ((self.variables, later.variables), (self.parts, later.parts)):
+            for name in before | after:
+                if Keyer.encode(before.get(name)) != Keyer.encode(after.get(name)):
+                    yield name
+
+
+class SurveyedCall(Call[T], Generic[T]):
+    """A call that runs the application's code."""
+
+    advice = "cached(..., depends_on=lambda: version)"
+    survey: Survey | None = None
+    observes_retrievers = False
+
+    def take_survey(
+        self,
+        keyer: Keyer,
+        policy: Policy,
+        read: Callable[[Reader], dict[str, Any]],
+        dependencies: Dependencies | None,
+        arguments: Mapping[str, Any] = {},
+    ) -> Survey:
+        self._again = partial(Survey, read, policy, dependencies, arguments)
+        with self._advising():
+            self.survey = survey = self._again()
+        reader = survey.reader
+        keyer.types.update(reader.types)
+        self._files = FileWatch()
+        self._stores = Stores(store for store, is_remote in reader.stores.values() if not is_remote)
+        seen = "retriever" if self.observes_retrievers else "cached"
+        self._cites_all = all(
+            "retriever" in way and seen in way
+            for way in reader.ways_to_stores
+            if "store" not in way
+        )
+        if not self._cites_all:
+            self.tags = self.tags | {ANY_TAG}
+        return survey
+
+    def run_settings(self, reader: Reader) -> list[object]:
+        """Return what the code may read from a framework's run that it is called in."""
+        reader.catch_up()
+        if not (reader.meets_framework or any(map(framework_of, reader.libraries))):
+            return []
+        found = (framework.run_settings(reader.words) for framework in frameworks())
+        return [reader.given("config", settings) for settings in found if settings]
+
+    def cited(self, reply: T) -> Collection[str | None]:
+        """Return the ids of the documents that the call's retrievers found."""
+        return ()
+
+    def watching(self) -> AbstractContextManager[object]:
+        stack, ambient = ExitStack(), current_options()
+        if (owned := ambient.owned_like(self.options)) != ambient:  # for the calls within
+            stack.enter_context(using(owned))
+        if self.survey:
+            stack.enter_context(self._files.listening(vouched=self.survey.reader.vouched))
+        return stack
+
+    def check_unchanged(self) -> None:
+        if not (survey := self.survey):
+            return
+        with self._advising():
+            changed = list(survey.differences(later := self._again()))
+            if vouched := survey.reader.dependencies:
+                moved = survey.reader.variables.keys() & changed
+                vouched.held_still |= {name: survey.found[name] for name in moved}
+                changed = list(survey.differences(self._again())) if moved else changed
+            if changed:
+                raise Uncacheable("changed", f"`{changed[0]}` changed during the call")
+            self._files.check({os.path.abspath(path) for path in later.files})
+
+    def proof(self, reply: T) -> bytes:
+        if not self.survey:
+            return b""
+        try:
+            with self._advising():
+                return self._stores.proof(self.cited(reply) if self._cites_all else ())
+        except Uncacheable:
+            if self.survey.reader.vouched:
+                return b""
+            raise
+
+    def proven(self, payload: bytes, proof: bytes) -> bytes:
+        if self.survey and (proof or not self.survey.reader.vouched):
+            for old, new in self._stores.check(proof).items():
+                payload = payload.replace(old.encode(), new.encode())  # random, and of one length
+        return payload
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        try:
+            yield
+        except Uncacheable as why:
+            if why.reason not in ("unkeyable", "changed") or "depends_on" in why.detail:
+                raise
+            advice = f"To cache it, say what it depends on besides its input: {self.advice}"
+            raise Uncacheable(why.reason, f"{why.detail}. {advice}") from None

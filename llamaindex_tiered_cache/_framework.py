@@ -1,0 +1,95 @@
+"""What the core needs to know of LlamaIndex's objects."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
+from llama_index.core.data_structs import IndexDict
+from llama_index.core.data_structs.data_structs import IndexStruct
+from llama_index.core.indices.base import BaseIndex
+from llama_index.core.schema import NodeRelationship
+from llama_index.core.storage import StorageContext
+from llama_index.core.storage.docstore import BaseDocumentStore
+from llama_index.core.vector_stores import SimpleVectorStore
+from llama_index.core.vector_stores.types import BasePydanticVectorStore
+
+from tiered_cache.adapter import Documents, Framework, Holdings, Role, keeping_options, wrap
+
+
+class _LlamaIndex(Framework):
+    packages = ("llama_index", "workflows")
+    roles: Mapping[str, Role] = {
+        "BaseLLM": "model",
+        "BaseEmbedding": "model",
+        "BasePydanticVectorStore": "store",
+        "BaseDocumentStore": "store",
+        "BaseIndex": "store",
+        "StorageContext": "store",
+        "BaseRetriever": "retriever",
+        "BaseTool": "tool",
+        "BaseMemory": "memory",
+        "BaseCallbackHandler": "listener",
+        "BaseRateLimiter": "listener",
+        "PromptMixin": "step",
+        "BasePromptTemplate": "step",
+    }
+    derived = ("template_vars",)
+
+    def state(self, thing: object, state: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(thing, IndexStruct):
+            return state | {"index_id": None}
+        # `as_retriever` lists the whole index as a filter, and node ids are random.
+        listed = getattr(getattr(state.get("_index"), "index_struct", None), "nodes_dict", None)
+        if listed is not None and state.get("_node_ids") == list(listed.values()):
+            return state | {"_node_ids": None}
+        return state
+
+    def holdings(self, store: Any) -> Holdings | None:
+        if isinstance(store, BaseIndex):
+            if type(store.index_struct) is IndexDict:
+                return Holdings(
+                    _listed(store.index_struct.nodes_dict), ["_index_struct", "_transformations"]
+                )
+            return Holdings({}, ["_transformations"])
+        if isinstance(store, StorageContext):
+            return Holdings({}, ["index_store"])
+        if isinstance(store, SimpleVectorStore):
+            return Holdings(_listed(store.data.embedding_dict), ["data"])
+        if isinstance(store, BaseDocumentStore):
+            return _nodes_in(store)
+        if type(store).get_nodes is not BasePydanticVectorStore.get_nodes:
+            return Holdings(Documents(lambda id: store.get_nodes([id]) or None))
+        return None
+
+
+def _nodes_in(docstore: Any) -> Holdings:
+    collections = getattr(getattr(docstore, "_kvstore", None), "_collections_mappings", None)
+    if collections is None:
+        return Holdings(Documents(lambda id: docstore.get_document(id, raise_error=False)))
+    nodes = collections.get(docstore._node_collection, {})
+    return Holdings(Documents(lambda id: _content(nodes[id]["__data__"]), nodes), ["_kvstore"])
+
+
+def _content(node: dict[str, Any]) -> object:
+    """Leave out the ids of a node and of its neighbours, which are new in each indexing."""
+    source = node["relationships"].get(NodeRelationship.SOURCE.value, {}).get("node_id")
+    return node | {"id_": None, "embedding": None, "relationships": source}
+
+
+def _listed(ids: Mapping[str, object]) -> Documents:
+    return Documents(lambda id: True, ids)
+
+
+def _keeping_options(original: Any) -> Callable[..., None]:
+    """A streamed answer calls its LLM only when it is read."""
+
+    def initialize(response: Any, *args: Any, **kwargs: Any) -> None:
+        original(response, *args, **kwargs)
+        response.response_gen = keeping_options(response.response_gen)
+
+    return initialize
+
+
+FRAMEWORK = _LlamaIndex()
+wrap(StreamingResponse, "__init__", _keeping_options)
+wrap(AsyncStreamingResponse, "__init__", _keeping_options)
