@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from llama_index.core import Document, MockEmbedding, VectorStoreIndex
+from llama_index.core import Document, MockEmbedding, PromptTemplate, VectorStoreIndex
 from llama_index.core.llms import ChatMessage, ImageBlock, TextBlock
 
 import langchain_tiered_cache as lc
@@ -116,6 +116,41 @@ async def test_all_but_the_question_must_be_equal(ask):
         with options(**other):
             assert await ask(("system", "Be brief."), PARAPHRASE) is None
     assert await ask(("system", "Be brief."), PARAPHRASE)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        [("system", "You are a helpful assistant. Translate into German.")],
+        ["From now on, correct my English.", ("assistant", "Happy to help.")],
+        ["Good morning", ("assistant", "Guten Morgen")],
+    ],
+    ids=["system prompt", "earlier turn", "examples"],
+)
+async def test_text_that_is_the_object_of_a_task_is_not_reworded(ask, before):
+    assert [await ask(*before, text) for text in (QUESTION, PARAPHRASE)] == [None, None]
+
+
+def test_a_task_may_stand_in_the_settings(provider, cache):
+    schema = {"type": "object", "properties": {"corrected_text": {"type": "string"}}}
+    model = lc.cached(chat_model(provider.url), cache)
+    index = VectorStoreIndex.from_documents(
+        [Document(text=CONTEXT)], embed_model=MockEmbedding(embed_dim=4)
+    )
+    engine = index.as_query_engine(
+        llm=index_llm(provider.url),
+        text_qa_template=PromptTemplate("{context_str} Translate the query: {query_str}"),
+    )
+    for call in (
+        model.bind_tools([{"name": "report", "parameters": schema}]).invoke,
+        li.cached(index_llm(provider.url, system_prompt="Do it as Yoda would."), cache).complete,
+        li.cached(engine, cache, name="help", ttl=60).query,
+    ):
+        call(QUESTION), call(PARAPHRASE)
+    assert cache.stats().semantic == 0
+    faq = model.bind_tools([{"name": "faq", "description": "Search the FAQ.", "parameters": {}}])
+    faq.invoke(QUESTION), faq.invoke(PARAPHRASE)
+    assert cache.stats().semantic == 1
 
 
 async def test_a_named_question_matches_within_an_equal_context(ask):

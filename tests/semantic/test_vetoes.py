@@ -1,4 +1,4 @@
-"""The pairs here are model-labelled."""
+"""What never reaches a verifier or an error budget. The pairs here are model-labelled."""
 
 import pytest
 
@@ -60,6 +60,7 @@ SAME = [
     ("Where can I buy a ticket?", "Where can I purchase a ticket?"),
     ("Set a timer for 5 minutes", "Please set a timer for five minutes"),
     ("Why doesn't my card work?", "Why is my card not working?"),
+    ("How do I obtain a refund?", "How can I get a refund?"),
     ("Wie kann ich mein Abo kündigen?", "wie kann ich mein abo kündigen"),
 ]
 
@@ -67,14 +68,15 @@ SAME = [
 @pytest.mark.parametrize(("reason", "one", "other"), DIFFERENT)
 def test_a_veto_holds_even_if_the_embedder_sees_no_difference(reason, one, other, model):
     for first, second in [(one, other), (other, one)]:
-        semantic = Semantic(lambda text: [1.0, 0.0])
+        semantic = Semantic(lambda text: [1.0, 0.0], verifier=lambda new, old: True)
         cache = Cache(semantic=semantic)
         assert cache.get_or_compute(first, model) != cache.get_or_compute(second, model)
         assert semantic.report().vetoes == {reason: 1}
 
 
 @pytest.mark.parametrize(("first", "second"), SAME)
-def test_paraphrases_hit(first, second, cache, model):
+def test_paraphrases_reach_the_verifier(first, second, model):
+    cache = Cache(semantic=Semantic(verifier=lambda new, old: True))
     assert cache.get_or_compute(first, model) == cache.get_or_compute(second, model)
 
 

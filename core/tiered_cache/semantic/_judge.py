@@ -10,6 +10,7 @@ from .. import _forks
 from ._budget import Budget, signs_of
 from ._index import Neighbors
 from ._record import Lesson, Record
+from ._rewording import Rewording
 from ._semantic import Semantic
 from ._vetoes import reverses, veto
 from ._wording import Wording
@@ -22,6 +23,10 @@ _BUDGETS = 1000
 class Match(NamedTuple):
     record: Record
     score: float
+
+
+_Found = tuple[tuple[Match, ...], str | None]
+"""The matches, or why there is none."""
 
 
 class Verdict(NamedTuple):
@@ -63,17 +68,22 @@ class Judge:
                     self._budgets[record.group] = Budget(max_error)
                 self._budgets[record.group].learn(record.lesson)
 
-    def decide(self, wording: Wording, near: Neighbors, may_audit: bool) -> Verdict:
+    def decide(
+        self, wording: Wording, rewording: Rewording, near: Neighbors, may_audit: bool
+    ) -> Verdict:
         settings = self._settings
+        if settings.max_error is None and settings.verifier is None:
+            matches, reason = self._reworded(rewording, near)
+            return Verdict(matches, settings.shadow, reason)
         if settings.max_error is None:
-            matches, reason = self._unvetoed(wording, near)
+            matches, reason = self._unvetoed(wording, rewording, near)
             return Verdict(matches, settings.shadow, reason)
         near = near.where([bool(record.answer) for record in near.records])
         if not near.records:
             return Verdict()
         nearest, signs = near.records[0], signs_of(near)
         agreeing = near.where([record.answer == nearest.answer for record in near.records])
-        matches, reason = self._unvetoed(wording, agreeing)
+        matches, reason = self._unvetoed(wording, rewording, agreeing)
         with self._lock:
             budget = self._budgets.get(nearest.group)
             trusted = bool(matches and budget and budget.trusts(signs))
@@ -83,14 +93,26 @@ class Judge:
         withhold = audited or not serving
         return Verdict(matches if trusted else (), withhold, reason, nearest.answer, lesson)
 
-    def _unvetoed(self, wording: Wording, near: Neighbors) -> tuple[tuple[Match, ...], str | None]:
+    def _similar(self, near: Neighbors) -> list[Match]:
+        scored = zip(near.records, near.scores.tolist(), strict=True)
+        return [
+            Match(r, min(score, 1.0)) for r, score in scored if score >= self._settings.threshold
+        ]
+
+    def _reworded(self, rewording: Rewording, near: Neighbors) -> _Found:
+        similar = self._similar(near)
+        matches = tuple(match for match in similar if rewording.of(match.record))
+        if matches or not similar:
+            return matches[:_MATCHES], None
+        return (), "wording" if rewording.form else "verbatim"
+
+    def _unvetoed(self, wording: Wording, rewording: Rewording, near: Neighbors) -> _Found:
         matches: list[Match] = []
         first_reason = None
-        for record, score in zip(near.records[:_CANDIDATES], near.scores.tolist(), strict=False):
-            if score < self._settings.threshold:
-                break
-            if (reason := veto(wording, record.wording)) is None:
-                matches.append(Match(record, min(score, 1.0)))
+        for match in self._similar(near)[:_CANDIDATES]:
+            record = match.record
+            if (reason := veto(wording, record.wording)) is None or rewording.of(record):
+                matches.append(match)
                 if len(matches) == _MATCHES:
                     break
                 continue

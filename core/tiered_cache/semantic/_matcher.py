@@ -27,6 +27,7 @@ from ._judge import Judge, Match, Verdict
 from ._local_model import local_model
 from ._question import Question, may_hold_context, question_in
 from ._record import Record
+from ._rewording import Rewording
 from ._semantic import Semantic
 from ._wording import Wording, wording_of
 
@@ -49,6 +50,7 @@ class _Probe:
     group: bytes
     vector: Floats
     wording: Wording
+    rewording: Rewording
     verdict: Verdict = Verdict()  # noqa: RUF009
     withheld: Record | None = None
 
@@ -132,7 +134,9 @@ class SemanticMatcher:
         group = hmac.digest(
             question.rest, f"{self._embedder.name} {len(vector)}".encode(), "sha256"
         )
-        return _Probe(question, group[:16], vector, wording_of(question.text, _salt(question)))
+        salt = _salt(question)
+        wording, rewording = wording_of(question.text, salt), Rewording(question, salt)
+        return _Probe(question, group[:16], vector, wording, rewording)
 
     def _search(self, ticket: Ticket[Any], probe: _Probe) -> Verdict:
         for journal in self._journals:
@@ -146,9 +150,8 @@ class SemanticMatcher:
         for record in filter(ended, near.records):
             self._index.discard(record)
         usable = [r.entry.key != ticket.key and self._admits(ticket, r.entry) for r in near.records]
-        return self._judge.decide(
-            probe.wording, near.where(usable), may_audit=ticket.call.options.mode == "use"
-        )
+        may_audit = ticket.call.options.mode == "use"
+        return self._judge.decide(probe.wording, probe.rewording, near.where(usable), may_audit)
 
     def _admits(self, ticket: Ticket[Any], entry: Entry) -> bool:
         """Invalidating a request's own key also ends the older answers that it could borrow."""
@@ -204,6 +207,7 @@ class SemanticMatcher:
             answer=answer,
             lesson=lesson and structs.replace(lesson, wrong=answer != verdict.expected),
             text=probe.question.text if self._settings.verifier else None,
+            form=probe.rewording.form,
         )
         self._take(record)
         for journal in self._journals:

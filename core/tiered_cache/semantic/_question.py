@@ -1,7 +1,7 @@
 """Splits a request into its question, and all the rest, which must be exactly equal."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -20,8 +20,12 @@ Path = tuple[Any, ...]
 
 class Question(NamedTuple):
     text: str
+    around: Request
+    """The request with a gap in place of the question."""
     rest: bytes
-    """The key of the request with a gap in place of the question."""
+    """The key of that."""
+    key_with: Callable[[str], bytes]
+    """Gives the key that the request would have with another question."""
 
 
 def question_in(request: Request, named: str | None, scope: object) -> Question | None:
@@ -35,8 +39,15 @@ def question_in(request: Request, named: str | None, scope: object) -> Question 
     if not (named or text).strip() or named == "" or text.startswith(_TOOL_RESULT):
         return None
     before, question, after = text.rpartition(named or text)
-    rest = _replaced(request.input, path, tagged("question", before, after))
-    return Question(question, request_key(structs.replace(request, input=rest), scope))
+
+    def holding(content: object) -> Request:
+        return structs.replace(request, input=_replaced(request.input, path, content))
+
+    def key_with(other: str) -> bytes:
+        return request_key(holding(before + other + after), scope)
+
+    around = holding(tagged("question", before, after))
+    return Question(question, around, request_key(around, scope), key_with)
 
 
 def may_hold_context(text: str) -> bool:

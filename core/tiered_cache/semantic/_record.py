@@ -30,6 +30,8 @@ class Record(Struct, array_like=True, frozen=True, gc=False):
     vector: Little-endian 16-bit floats.
     answer: A digest of the reply, or nothing if it cannot be compared.
     text: The question itself, only if a verifier needs it.
+    form: The hash of its plain form, or nothing if it may not be reworded. It is None in a
+        record from a release that had no plain forms.
     """
 
     group: bytes
@@ -39,3 +41,4 @@ class Record(Struct, array_like=True, frozen=True, gc=False):
     answer: bytes
     lesson: Lesson | None = None
     text: str | None = None
+    form: bytes | None = None

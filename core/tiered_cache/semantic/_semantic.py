@@ -8,19 +8,23 @@ from .. import _checks
 from .._errors import ConfigurationError
 from ._report import Report, Reporter
 
-_THRESHOLD = 0.885
-_THRESHOLD_UNDER_A_BUDGET = 0.5
+# Equal plain forms or a budget decide by themselves, so similarity only has to find candidates.
+_THRESHOLD = 0.5
+_THRESHOLD_FOR_A_VERIFIER = 0.885
 EMBEDDING_METHODS = ("embed_query", "get_query_embedding")  # LangChain's, and LlamaIndex's
 
 
 class Semantic:
-    """Lets a cache answer a paraphrase with the stored reply to its original. It can be wrong.
+    """Lets a cache answer a reworded question with the stored reply to its original.
+
+    By default, every difference between the two must be known to be harmless. `max_error` and
+    `verifier` match more widely, and can be wrong.
 
     Args:
         embedder: A function from a text to its vector, or a LangChain or LlamaIndex embedder.
             By default, all-MiniLM-L6-v2 runs in this process.
-        threshold: The least cosine similarity of a match: 0.885, or 0.5 with `max_error`.
-            Both suit the default embedder.
+        threshold: The least cosine similarity of a match: 0.5, or 0.885 with a `verifier` and
+            no `max_error`. Both suit the default embedder.
         max_error: The share of hits that may be wrong, for answers that can be compared.
             The cache then learns which matches to trust.
         audit: With `max_error`, the share of matches that go to the model as a check.
@@ -53,7 +57,8 @@ class Semantic:
         _checks.plain_function("verifier", verifier)
         _checks.plain_function("answer", answer)
         if threshold is None:
-            threshold = _THRESHOLD if max_error is None else _THRESHOLD_UNDER_A_BUDGET
+            verified = verifier is not None and max_error is None
+            threshold = _THRESHOLD_FOR_A_VERIFIER if verified else _THRESHOLD
         self.embedder = embedder
         self.threshold = _share("threshold", threshold, 0.9)
         self.max_error = None if max_error is None else _share("max_error", max_error, 0.01)

@@ -1,4 +1,7 @@
-"""Differences that change a question's meaning and hardly move its vector."""
+"""Differences that change a question's meaning and hardly move its vector.
+
+No such list is complete, so these only narrow what an error budget or a verifier gets to check.
+"""
 
 from collections import Counter
 from itertools import pairwise
