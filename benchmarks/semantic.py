@@ -30,9 +30,9 @@ def banking77(folder):
 
 def clinc150(folder):
     """Return the queries of each split. One that is out of scope matches only itself."""
-    parts = json.loads(min((folder / "clinc150").glob("*.json")).read_text(encoding="utf-8"))
+    named = json.loads(min((folder / "clinc150").glob("*.json")).read_text(encoding="utf-8"))
     splits = {}
-    for name, rows in sorted(parts.items()):
+    for name, rows in sorted(named.items()):
         queries = [(text, text if intent == "oos" else intent) for text, intent in rows]
         splits.setdefault(name.removeprefix("oos_"), []).extend(queries)
     return splits
@@ -62,8 +62,39 @@ class Vectors(dict):
         return vector
 
 
+def parts(queries):
+    """Deal the queries into streams that share no row."""
+    dealt = random.Random("parts").sample(queries, len(queries))
+    starts = range(0, max(len(dealt) - STREAM, 0) + 1, STREAM)
+    return [dealt[start : start + STREAM] for start in starts]
+
+
+def erratic(queries, share):
+    """Play a model that now and then gives some other question's answer."""
+    chance = random.Random("erratic")
+    slips = set(chance.sample(range(len(queries)), round(share * len(queries))))
+    return [
+        (text, chance.choice(queries)[1] if at in slips else label)
+        for at, (text, label) in enumerate(queries)
+    ]
+
+
+def streams_in(folder):
+    """Return the streams that settings may be chosen on, and those that they may not."""
+    clinc = clinc150(folder)
+    tuning, held_out = {}, {}
+    for name, queries in [("BANKING77", banking77(folder)), ("CLINC150 train", clinc["train"])]:
+        tuning[f"{name}, part 1"], *others = parts(queries)
+        held_out |= {f"{name}, part {n}": part for n, part in enumerate(others, 2)}
+    [held_out["CLINC150 val"]], [held_out["NLU++"]] = parts(clinc["val"]), parts(nlupp(folder))
+    for share in (0.003, 0.01):
+        name = "BANKING77, part 2"
+        held_out[f"{name}, {share:.1%} of answers random"] = erratic(held_out[name], share)
+    return tuning, held_out
+
+
 def shuffles(queries, count):
-    return [random.Random(n).sample(queries, min(STREAM, len(queries))) for n in range(count)]
+    return [random.Random(n).sample(queries, len(queries)) for n in range(count)]
 
 
 def through_cache(stream, vectors, **settings):
@@ -92,13 +123,11 @@ def through_cosine(stream, vectors):
 
 def rates(method, streams, vectors, **settings):
     hits, wrong = np.sum([method(stream, vectors, **settings) for stream in streams], axis=0)
-    return f"{hits / sum(map(len, streams)):.1%} / {wrong / max(hits, 1):.2%}"
+    return f"{hits / sum(map(len, streams)):.2%} / {wrong / hits:.2%}" if hits else "No hits"
 
 
-def print_streams(sets, vectors, count):
-    print(
-        "| Hits / wrong hits | Plain cosine 0.90 | Default | `max_error=0.01` |\n|---|---|---|---|"
-    )
+def print_streams(title, sets, vectors, count):
+    print(f"\n| {title} | Plain cosine 0.90 | Default | `max_error=0.01` |\n|---|---|---|---|")
     for name, queries in sets.items():
         streams = shuffles(queries, count)
         cells = [
@@ -118,7 +147,8 @@ def print_pairs(pairs, vectors):
     same = np.array([pair[2] for pair in pairs])
     print("\n| PAWS | Plain cosine 0.90 | Default |\n|---|---|---|")
     for name, rows in [("Look-alikes accepted", ~same), ("Paraphrases kept", same)]:
-        print(f"| {name} | {np.mean(plain, where=rows):.1%} | {np.mean(ours, where=rows):.2%} |")
+        cells = [f"{np.sum(served, where=rows):,} of {rows.sum():,}" for served in (plain, ours)]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def print_search_time(entries):
@@ -154,11 +184,14 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--shuffles", type=int, default=10)
     parser.add_argument("--entries", type=int, default=100_000)
+    parser.add_argument("--tuning", action="store_true", help="leave the held-out data unseen")
     arguments = parser.parse_args()
     folder, vectors = arguments.folder, Vectors()
-    clinc = {f"CLINC150 {name}": queries for name, queries in clinc150(folder).items()}
-    sets = {"BANKING77": banking77(folder), **clinc, "NLU++": nlupp(folder)}
-    print_streams(sets, vectors, arguments.shuffles)
+    tuning, held_out = streams_in(folder)
+    print_streams("Used for tuning", tuning, vectors, arguments.shuffles)
+    if arguments.tuning:
+        return
+    print_streams("Held out", held_out, vectors, arguments.shuffles)
     print_pairs(paws(folder), vectors)
     print_search_time(arguments.entries)
 

@@ -99,6 +99,14 @@ def test_a_reversed_question_is_not_served_however_sure_the_budget_is():
     assert traffic.semantic.report().vetoes.keys() == {"negation", "opposite", "number"}
 
 
+def test_errors_just_under_the_budget_are_trusted_only_on_much_evidence():
+    budget, signs = Budget(0.1), (0.9,) * 6
+    for count, trusted in [(100, False), (3000, True)]:
+        for number in range(count):
+            budget.learn(Lesson(signs, True, False, 1, number % 14 == 0))
+        assert budget.trusts(signs) is trusted
+
+
 def test_a_few_lucky_matches_earn_no_trust():
     budget, safe, risky = Budget(0.2), (0.99,) * 6, (0.5,) * 6
     for signs in [risky] * 100 + [safe] * 3:

@@ -16,8 +16,8 @@ _FEWEST_SAFE_MATCHES = 10
 _REFIT_EVERY = 25
 _NEWTON_STEPS = 12
 _RIDGE = 0.3
-# Risks are estimates, so only part of the budget is planned with.
-_PLANNED_SHARE = 0.9
+# Risks are estimates, so the plan allows for this many standard deviations more errors.
+_DEVIATIONS = 2
 # The alarm weighs "errors are at the budget" against "they are this many times higher".
 _ALARMING_FACTOR = 5
 _ALARM, _ALARM_CEILING = 4.0, 6.0
@@ -81,12 +81,13 @@ class Budget:
         order = np.argsort(odds)
         odds, wrong, traffic = odds[order], wrong[order], traffic[order]
         risks = _probability(odds)
-        # Where the safest matches erred more often than the model says, believe the count.
-        doubt = np.maximum(1, (np.cumsum(wrong) + 1) / (np.cumsum(risks) + 1))
+        # The model's risks are scaled up to the most errors that the count so far could hide.
+        seen = np.cumsum(wrong) + 1
+        doubt = np.maximum(1, (seen + _DEVIATIONS * np.sqrt(seen)) / (np.cumsum(risks) + 1))
         errors, served = doubt * np.cumsum(traffic * risks), np.cumsum(traffic)
         proven = np.cumsum(traffic > 0) >= _FEWEST_SAFE_MATCHES
         proven[:-1] &= odds[:-1] < odds[1:]  # a cutoff lets in all of a tie
-        [within] = np.nonzero((errors <= _PLANNED_SHARE * self._max_error * served) & proven)
+        [within] = np.nonzero((errors <= self._max_error * served) & proven)
         self._cutoff = float(odds[within[-1]]) if len(within) else -math.inf
 
 
