@@ -22,6 +22,7 @@ LOOK_ALIKES = [
     ("Can you delete my account?", "Delete my account"),
     ("Could you swim as a child?", "Can you swim as a child?"),
     ("How do I look in this dress?", "How can I look in this dress?"),
+    ("How do I know him?", "How can I know him?"),
     ("Where do I work?", "Where can I work?"),
     ("Who's called?", "Who is called?"),
     ("Do you know how to swim?", "How do I swim?"),
@@ -87,6 +88,12 @@ LOOK_ALIKES = [
     ("How do I pay <- fix this", "How can I pay <- fix this"),
     ("How do I answer no, thank you?", "How do I answer no?"),
     ("Set my password to paris", "Set my password to Paris"),
+    ("I'm happy: positive or negative?", "I am happy: positive or negative?"),
+    ("I dont like it, make better", "I don't like it, make better"),
+    ("What's up -> pirate", "What is up -> pirate"),
+    ("Give me the length of a  b", "Give me the length of a b"),
+    ("Create a folder called paris", "Create a folder called Paris"),
+    ("Hi is a greeting?", "Is a greeting?"),
     ("Say hello.", "Say hello"),
     # Other languages
     ("Wo wohnen Sie?", "Wo wohnen sie?"),
@@ -128,6 +135,9 @@ REWORDINGS = [
     ],
     ["Why doesn't my card work?", "why doesnt my card work"],
     ["My card isn't working.", "my card is not working"],
+    ["What is 2 + 2?", "what's 2 + 2", "Excuse me, what is 2 + 2? Thanks in advance!"],
+    ["How do I change my PIN?", "how can i update my pin"],
+    ["Is it cold in New York?", "is it cold in new york"],
     ["I can't log in", "I cannot log in.", "i cant log in"],
     ["I'd like to close my account", "I want to close my account, please."],
     ["What happens if I don't pay?", "What happens if i do not pay?"],
@@ -154,6 +164,7 @@ TASKS = [
     # No list has these. They are refused because nothing in them asks for an answer.
     "Do it as Yoda would.",
     "EN -> DE",
+    "Is the customer happy?",
     "Käännä suomeksi.",
 ]
 ANSWERING = [

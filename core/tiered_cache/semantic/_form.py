@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from ._vocabulary import EVERYDAY, NAMES, NUMBERS, UNITS, VERBS
+from ._vocabulary import BEFORE_NAMES, EVERYDAY, NAMES, NUMBERS, PHRASES, UNITS, VERBS
 
 
 def _any_of(words: Iterable[str]) -> str:
@@ -17,16 +17,23 @@ def _any_of(words: Iterable[str]) -> str:
 
 # Prose ends at the first quote, colon, symbol or line break. What follows may be code.
 _WORD = r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*"
-_NUMBER = r"[$€£]?-?\d+(?:[.,:/-]\d+)*%?"
+_NUMBER = r"[$€£]?-?\d+(?:(?:[.,:]| ?[-+*/] ?)\d+)*%?"
 _PROSE = re.compile(rf"(?:(?:(?:{_WORD}|{_NUMBER})[,.?!]*|[,?])(?:[ \t\xa0]+|\Z))*")
 
-_GREETING = re.compile(r"^(?:hi|hello|hey)(?: there[,.!]|[,.!])? ", re.I)
+# With no comma and before "is", the word itself is the subject.
+_ADDRESSED = r"(?:[,.!] | (?!is ))"
+_GREETING = re.compile(
+    rf"^(?:(?:hi|hello|hey)(?: there)?|good (?:morning|afternoon|evening)|excuse me){_ADDRESSED}",
+    re.I,
+)
 _THANKS = re.compile(
-    r"(?:(?<!\bno)(?<!\byes),|(?<=[.?!])) (?:please|thanks|thank you)(?=[.?!]*$)[.!]*", re.I
+    r"(?:(?<!\bno)(?<!\byes),|(?<=[.?!])) "
+    r"(?:please|(?:thanks|thank you)(?: a lot| in advance| so much| very much)?)(?=[.?!]*$)[.!]*",
+    re.I,
 )
 _PLEASE = re.compile(r"\b(me|(?:my|the|a) \w+(?: (?!to|of|for)\w+)?) please(?=[.?!]*$)", re.I)
 _BACKGROUND = re.compile(r"(?:(?:I|My|We|Our)\b[^.?!]*(?:[.!] (?=\w)|, (?=how )))*")
-_SENTENCE_BREAK = re.compile(r"[.?!]\s+\S")
+_BREAK = re.compile(r"[.?!:;]\s+\S|[-=]>|<-")
 
 _VERB = _any_of(VERBS)
 _WH = "(?:how|what|when|where|which|who|why)"
@@ -46,7 +53,8 @@ _QUESTION = re.compile(
     |(?:am|has|have|may|must|was|were)\s(?:{_PERSON}|my|the)\s""",
     re.VERBOSE,
 )
-_REQUEST_OR_STATEMENT = re.compile(rf"{_VERB}|write (?:an?|me) |(?:i|my|we|our) ")
+_REQUEST = re.compile(rf"{_VERB}|write (?:an?|me) |check my |send me ")
+_STATEMENT = re.compile(r"(?:i|my|we|our) (?:[^,]|,(?=\d))+")
 
 
 def _rules(*rules: tuple[str, str]) -> list[tuple[re.Pattern[str], str]]:
@@ -74,15 +82,17 @@ _OPENINGS = _rules(
     (r"^(?:tell me|explain|i want to know),? (?=(?:how|what|where|which|who|why)\b)", ""),
     # "How do I look?" asks for no method.
     (
-        r"^how (?:can i|i can|to) (?!(?:appear|come|compare|feel|rank|seem|smell|sound|stand)\b"
-        r"|look(?! up| for))(?=[a-z])",
+        r"^how (?:can i|i can|to) (?!(?:appear|be|come|compare|ever|feel|have|rank|seem|smell"
+        r"|sound|stand|help you)\b|look(?! up| for)|know(?! if| wh))(?=[a-z])",
         "how do i ",
     ),
     (r"^where do i (?=(?:buy|change|download|find|get|purchase|see|view) )", "where can i "),
 )
 # Only as the question's own verb: "a purchase" is not "a buy".
 _SYNONYMS = _rules(
-    (rf"{_FRAME}purchase (?=(?:an?|the|my|more|some|tickets) )", r"\1buy "),
+    (rf"{_FRAME}(?<= )purchase ", r"\1buy "),
+    (rf"{_FRAME}remove (?=my account$)", r"\1delete "),
+    (rf"{_FRAME}(?:modify|update) (?=my (?:address|email address|password|pin)$)", r"\1change "),
     (rf"{_FRAME}obtain (?=(?:an?|my) )", r"\1get "),
     (rf"{_FRAME}locate (?=(?:an?|the|my) )", r"\1find "),
     (rf"{_FRAME}begin (?=an? |\w+ing\b)", r"\1start "),
@@ -91,6 +101,7 @@ _SYNONYMS = _rules(
     (rf"{_FRAME}(?:sign out|logout)(?= of my |$)", r"\1log out"),
     (rf"{_FRAME}setup (?=(?:an?|the|my) )", r"\1set up "),
 )
+_PLACES = re.compile(r"\b(?:New York|New Zealand|Los Angeles|San Francisco|United States)\b")
 _AMOUNT = re.compile(rf"(?<= ){_any_of(NUMBERS)}(?= {_any_of(UNITS)})")
 
 
@@ -104,13 +115,14 @@ def plain_form(text: str) -> str | None:
         prose = _PLEASE.sub(r"\1", _THANKS.sub("", prose))
     background = _leading(_BACKGROUND, prose)
     prose = prose.removeprefix(background)
-    # A later sentence may say what to do with an earlier one.
-    if _SENTENCE_BREAK.search(prose + rest):
+    # One part may say what to do with the other.
+    if _BREAK.search(prose + rest):
         return None
-    prose, polite = re.subn(r"^(?:please|kindly),? ", "", prose, flags=re.I)
+    prose, polite = re.subn(rf"^(?:please|kindly){_ADDRESSED}", "", prose, flags=re.I)
     prose = _applied(_CONTRACTIONS, _without_idle_capitals(prose))
     asks = bool(_QUESTION.match(prose))
-    if not asks and not _REQUEST_OR_STATEMENT.match(prose):
+    states = bool(_STATEMENT.fullmatch(prose)) and not rest
+    if not (asks or states or _REQUEST.match(prose)):
         return None
     if not rest:
         prose = _without_closing_mark(prose, asks or bool(polite))
@@ -130,9 +142,9 @@ def _applied(rules: list[tuple[re.Pattern[str], str]], text: str) -> str:
 
 
 def _without_idle_capitals(prose: str) -> str:
-    words = prose.split(" ")
+    words = _PLACES.sub(lambda found: found[0].lower(), prose).split(" ")
     bare = [word.lower().rstrip(",.?!") for word in words]
-    capitals = [word[0].isupper() for word in words if word[:1].isalpha()]
+    capitals = [word[0].isupper() for word in prose.split() if word[:1].isalpha()]
     uniform = all(capitals) and len(capitals) >= (3 if prose.isupper() else 4)
 
     def idle(at: int) -> bool:
@@ -141,11 +153,10 @@ def _without_idle_capitals(prose: str) -> str:
             return True
         if word == "i" or word.startswith("i'"):  # alone, it may be a numeral or a variable
             return uniform or word != "i" or bool(_BEFORE_I.search(before))
-        if bare.count(word) > 1 and not uniform:  # the two spellings may be the point
-            return False
-        if word in EVERYDAY:
-            return uniform or before == "my"
-        return word in NAMES or (before == "in" and word in ("excel", "java", "python"))
+        if uniform:
+            return word in EVERYDAY or word in NAMES
+        listed = (word in NAMES and before in BEFORE_NAMES) or f"{before} {word}" in PHRASES
+        return listed and bare.count(word) == 1  # two spellings of it may be the point
 
     return " ".join(word.lower() if idle(at) else word for at, word in enumerate(words))
 

@@ -18,6 +18,7 @@ _TASK = r"""(?:translat|translit|transcri|proofread|paraphras|rephras|reword|rew
 
 _IN_A_QUESTION = re.compile(
     rf"""\b(?:{_TASK}|(?:say|said|says|words?|worded|wording|sentences?|phras\w+|letters|characters
+    |length\sof|spaces|the\sstring|reversed|alphabet|of\sspeech
     |vowels?|consonants?|quot\w+|(?:in)?correct\w*|mistakes?|wrong\swith|polite\w*|rude|tone
     |(?:in)?formal\w*|offensive|slang|idioms?|synonyms?|antonyms?|plural|tense|contractions?
     |apostrophes?|commas?|caps|capitals|backwards?|echo|morse|binary|base\s?64|ascii|hash|regex
@@ -29,21 +30,25 @@ _IN_A_QUESTION = re.compile(
     |(?:[,;(<>\u2013\u2014]|\s-)\s*(?:\S+\s){{0,3}}(?:this|that|it|above)\b""",
     re.VERBOSE,
 )
+# Instructions that set one of these tasks may call themselves an assistant's all the same.
 _IN_INSTRUCTIONS = re.compile(
     rf"""\b(?:{_TASK}|(?:correct(?:s|ed|ing|ions?|ness|or)?|judg\w+|classif\w+|categori[sz]\w+
     |moderat\w+|evaluat\w+|assess\w*|critiq\w+|grad(?:e|es|er|ing)|scor(?:e|es|ing)|count(?:s|ing)?
     |quot\w+|repeat\w*|echo\w*|mirror|parrot|restate|edit(?:or|ors|ing)|revis\w+|polish|proof\w*
     |interpreter|linguist\w*|tutor|teacher|examiner|learners?|writing|wording|phras\w+|words?
+    |(?:first|last)\s(?:letter|token|character)|(?:any|out)\serrors|tone\sof|rating|feedback|decide
+    |yes\sor\sno|(?:answer|reply|respond)\s(?:only\s)?with|fix\s(?:it|them)|how\spolite
     |sentences?|letters|characters|vowels?|consonants?|mistakes?|politeness|rude\w*|formality
     |fluen\w+|caps|capitals|backwards?|revers\w+|encod\w+|cipher|morse|base\s?64|emojis?|annotat\w+
     |(?:fix|edit|improve|review|rate|rank|check|copy|convert|render|turn|put|make|label|tag|detect
     |analy[sz]e|extract|parse|transform|format|simplify|shorten|expand|complete|continue|return
-    |print|output|say|write|hash|compare|flag|mark|identify)\w*\s(?:\S+\s){{0,4}}?
+    |print|output|say|write|hash|compare|summari[sz]e|flag|mark|identify)\w*\s(?:\S+\s){{0,4}}?
     (?:{_PIECE}|errors|everything|whatever|tone|back)
     |what(?:ever)?\s(?:i|they|the\s\w+)\s(?:say|write|type|send|wrote|said|typed)s?
     |(?:the|this|their|any|each|every|all|user'?s?)\s(?:\S+\s)?(?:text|input|message)s?
     |(?:following|same|given)\s{_PIECE}|(?:is|does)\s(?:the|this)\s(?:\S+\s)?{_PIECE}
-    |lang|locale|target\slanguage|whether|{_PIECE}\sis\s\w+\sor|length\sof|{_LANGUAGE}|(?:what|which|another)\slanguage)\b)""",
+    |lang|locale|target\slanguage|whether|{_PIECE}\sis\s\w+\sor|length\sof
+    |{_LANGUAGE}|(?:what|which|another)\slanguage)\b)""",
     re.VERBOSE,
 )
 # These speak of the reply, not of the question.
@@ -57,7 +62,8 @@ _OF_THE_REPLY = re.compile(
 )
 # Instructions are known to want an answer only if they say so.
 _ANSWERING = re.compile(
-    r"""\b(?:answer\w*|questions?|(?:q|context)(?=:)|faq|assist\w*|help\w*|support|customers?|chatbot|bot|agent
+    r"""\b(?:answer\w*|questions|(?:question|q|context)(?=:)
+    |faq|assist\w*|help\w*|support|service|chatbot|bot|agent
     |expert|advis[eo]r|concierge|brief\w*|concise\w*|terse|friendly)\b""",
     re.VERBOSE,
 )

@@ -27,7 +27,7 @@ EVERYDAY = VERBS | _words(
     boil booking business capital car card cards cash charge charged code cost credit data date day
     days debit declined delivery details device discount dinner egg email exchange fee fees file
     flight forgot free gift hotel hours id identity invoice invoices item language late limit
-    long lost membership minutes money month name notifications number online orders package
+    long lost membership minutes money month name notifications number online opening orders package
     parcel password payment pending phone pin plan policy price profile rate receipt recipe refund
     reservation send settings shipping shop statement status store subscription support take
     ticket time timer today tomorrow top trial username verify weather week work working year"""
@@ -53,7 +53,14 @@ NAMES = (LANGUAGES - {"polish", "danish"}) | _words(
     everest jupiter neptune saturn einstein shakespeare mozart beethoven
     bluetooth facebook github gmail google instagram ipad iphone javascript kubernetes linux
     mastercard microsoft netflix paypal spotify whatsapp wi-fi wifi youtube
-    api cpu csv dna faq gpu html iban json pdf sms sql url usb vpn celsius fahrenheit"""
+    cpu dna faq gpu iban pdf sms usb vpn celsius fahrenheit"""
+)
+
+# Elsewhere, as in "a folder called paris", a name may be meant letter by letter.
+BEFORE_NAMES = _words("a about an and at for from in is learn my of on the to use visit was with")
+# In these, a word has only one of its senses.
+PHRASES = frozenset(
+    {"an atm", "in excel", "in java", "in python", "my account", "my id", "my password", "my pin"}
 )
 
 NUMBERS = dict(
