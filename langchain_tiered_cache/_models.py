@@ -18,7 +18,8 @@ from tiered_cache.adapter import (
     stream,
 )
 
-from ._calls import ChatCall, CompletionCall, Generations
+from ._calls import ChatCall, CompletionCall
+from ._generations import Generations
 from ._internals import normalize_messages, streaming_run
 from ._late_streams import KeepsOptions
 from ._rejections import is_observed

@@ -13,7 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from tiered_cache.adapter import Uncacheable
 
-from ._calls import check_generation
+from ._generations import check_generation
 
 _current: ContextVar[Any] = ContextVar("tiered_cache_observer", default=None)
 

@@ -25,9 +25,9 @@ from tiered_cache.adapter import (
     pieces,
 )
 
-from ._calls import unbilled_message
 from ._chunks import message_chunks, snapshot
 from ._echoes import Echoes, mapped
+from ._generations import unbilled_message
 from ._observer import Observer
 from ._run_settings import check_not_resumed
 
