@@ -20,12 +20,13 @@ from tiered_cache.adapter import (
     StreamCall,
     Uncacheable,
     check_not_empty,
+    check_reply,
     trimmed,
 )
 
 from . import _generations, _rejections
 from ._chunks import snapshot
-from ._generations import Generations, check_generation
+from ._generations import Generations
 from ._messages import canonical_messages
 from ._run_options import apply_metadata
 
@@ -42,6 +43,7 @@ class _GenerationCall(ModelCall[Generations], StreamCall[Generations, Any]):
         arguments: dict[str, Any],
         run: Any,
     ) -> None:
+        _generations.restore_ids(model, input, arguments)
         if arguments or stop is not None:
             arguments = {
                 name: value for name, value in arguments.items() if name not in _FOR_TRACING
@@ -69,7 +71,7 @@ class _GenerationCall(ModelCall[Generations], StreamCall[Generations, Any]):
         if streamed and (self.arguments.get("n") or getattr(self.model, "n", None) or 1) > 1:
             raise Uncacheable("unfinished", "a stream runs its several candidates together")
         for generation in generations:
-            check_generation(generation, cut_off_silently=self.remote and streamed)
+            check_reply(generation, needs_ending=self.remote and streamed)
 
 
 class ChatCall(_GenerationCall):
@@ -90,10 +92,10 @@ class ChatCall(_GenerationCall):
 
     def pack(self, reply: Generations) -> Packed:
         self._check(reply)
-        return _generations.pack_chat(reply)
+        return _generations.pack_chat(reply, self.account)
 
     def unpack(self, value: Any, marker: Marker) -> Generations:
-        return _generations.unpack_chat(value, marker, self.run)
+        return _generations.unpack_chat(value, marker, self.run, self.account)
 
     def recorded(self) -> Generations:
         return _generations.recorded_chat(self._chunks, self.model.output_version)
@@ -115,10 +117,10 @@ class CompletionCall(_GenerationCall):
 
     def pack(self, reply: Generations) -> Packed:
         self._check(reply)
-        return _generations.pack_completion(reply)
+        return _generations.pack_completion(reply, self.account)
 
     def unpack(self, value: Any, marker: Marker) -> Generations:
-        return _generations.unpack_completion(value, marker)
+        return _generations.unpack_completion(value, marker, self.account)
 
     def recorded(self) -> Generations:
         return _generations.recorded_completion(self._chunks)

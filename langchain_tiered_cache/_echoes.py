@@ -5,6 +5,7 @@ So no prompt is stored, and a hit has the caller's own message ids and tool-call
 
 import itertools
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -64,10 +65,17 @@ class Echoes:
                 return place
         return None
 
+    @cached_property
+    def _by_id(self) -> dict[object, int]:
+        """Read after the call, since a graph gives its input messages ids as it runs."""
+        return {message.id or id(message): place for message, place in self._messages}
+
+    def holds(self, value: object) -> bool:
+        """Say whether a message, an id or a text came with the input."""
+        return self._place(value, is_id=True) is not None
+
     def cut_from(self, result: object, change: Callable[[Any], Any]) -> list[object]:
         """Return a result with holes, and what fills them. `change` copies each other leaf."""
-        # A graph gives its input messages ids as it runs.
-        self._by_id = {message.id or id(message): place for message, place in self._messages}
         holes: dict[int, int] = {}
         numbers = itertools.count()
 
@@ -78,9 +86,8 @@ class Echoes:
                 return None
             stored = change(leaf)
             if isinstance(leaf, BaseMessage):
-                vars(stored).update(content=mapped(leaf.content, cut), id=leaf.id)
+                vars(stored).update(content=mapped(leaf.content, cut))
                 _map_ids(stored, lambda id: cut(id, is_id=True))
-                stored.id = None
             return stored
 
         return [mapped(result, cut), holes]

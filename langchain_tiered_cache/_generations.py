@@ -1,10 +1,10 @@
 """How a model's generations are stored and served."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import (
     ChatGeneration,
     ChatGenerationChunk,
@@ -15,76 +15,76 @@ from langchain_core.outputs import (
 from tiered_cache.adapter import (
     MARKER,
     Marker,
+    Owned,
     Packed,
-    Uncacheable,
+    Scrubber,
+    alias_id,
     assemble,
-    check_ending,
     check_not_empty,
-    endings,
+    is_response,
+    original_id,
     pieces,
-    unbilled,
     usage_in,
 )
 
 from ._chunks import joined, message_chunks
 
 Generations = list[Any]
-_THOUGHTS = frozenset({"reasoning", "thinking", "redacted_thinking", "reasoning_content"})
+Account = Callable[[], bytes]
 
 
-def check_generation(generation: Generation, *, cut_off_silently: bool) -> None:
-    """Refuse a reply that is empty, filtered or broken off."""
-    message = getattr(generation, "message", None)
-    reasons = {
-        *endings(generation.generation_info),
-        *endings(message and message.response_metadata),
-    }
-    if message is None:
-        check_ending(reasons, required=cut_off_silently)
-        return check_not_empty(generation.text.strip())
-    extras = message.additional_kwargs
-    if extras.get("refusal"):
-        reasons.add("refusal")
-    check_ending(reasons, required=cut_off_silently)
-    if getattr(message, "invalid_tool_calls", None):
-        raise Uncacheable("unfinished", "a tool call's arguments are not valid JSON")
-    blocks = [] if isinstance(message.content, str) else message.content
-    media = [b for b in blocks if isinstance(b, dict) and b.get("type") not in {"text", *_THOUGHTS}]
-    others = [value for name, value in extras.items() if value and name not in _THOUGHTS]
-    return check_not_empty(
-        message.text.strip() or getattr(message, "tool_calls", None) or media or others
-    )
-
-
-def unbilled_message(message: Any) -> Any:
-    changes = {"id": None, "response_metadata": unbilled(message.response_metadata)}
-    changes["response_metadata"].pop(MARKER, None)  # type: ignore[union-attr]
+def zero_usage(message: Any) -> None:
+    """Give a stored copy explicit zeros, since usage callbacks fail on None."""
     if isinstance(message, AIMessage):
-        # Explicit zeros: usage callbacks fail on None.
-        changes["usage_metadata"] = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
-        if "usage" in message.additional_kwargs:
-            changes["additional_kwargs"] = unbilled(message.additional_kwargs)
-    return message.model_copy(update=changes)
+        vars(message)["usage_metadata"] = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
 
 
-def _mark(message: Any, marker: Marker, run_id: object, index: int) -> None:
-    # A repeated id would make LangGraph overwrite the earlier reply.
-    vars(message)["id"] = f"lc_run--{run_id or os.urandom(16).hex()}-{index}"
-    message.response_metadata[MARKER] = dict(marker)
+def has_response_id(message: Any) -> bool:
+    """Say whether a message's id is also what `previous_response_id` takes."""
+    return is_response(notes := message.response_metadata) and message.id == notes.get("id")
 
 
-def pack_chat(reply: Generations) -> Packed:
+def response_id_for(id: str, metadata: Mapping[str, Any]) -> str:
+    """In a graph, a repeated id would overwrite the earlier reply."""
+    return alias_id(id) if "langgraph_node" in metadata else id
+
+
+def restore_ids(model: Any, messages: Any, arguments: dict[str, Any]) -> None:
+    """In a call that continues a kept response, replace a hit's aliases by the provider's ids."""
+    if previous := arguments.get("previous_response_id"):
+        arguments["previous_response_id"] = original_id(previous)
+    elif "previous_response_id" not in (vars(model).get("model_kwargs") or ()):
+        return
+    sent = {call["id"] for message in messages for call in getattr(message, "tool_calls", ())}
+    for place, message in enumerate(messages):
+        if isinstance(message, ToolMessage) and message.tool_call_id not in sent:
+            answered = original_id(message.tool_call_id)
+            messages[place] = message.model_copy(update={"tool_call_id": answered})
+
+
+def pack_chat(reply: Generations, account: Account) -> Packed:
+    scrubber, value = Scrubber(account=account, marked=True), []
+    for generation in scrubber.reply(reply):
+        message = generation.message
+        message = message.model_copy(update={} if has_response_id(message) else {"id": None})
+        zero_usage(message)
+        value.append([message, generation.generation_info])
     first = reply[0].message
     usage = dict(getattr(first, "usage_metadata", None) or usage_in(first.response_metadata))
-    return Packed(
-        [[unbilled_message(g.message), unbilled(g.generation_info)] for g in reply], usage
-    )
+    return scrubber.packed(value, usage)
 
 
-def unpack_chat(value: Any, marker: Marker, run: Any) -> Generations:
+def unpack_chat(value: Any, marker: Marker, run: Any, account: Account) -> Generations:
+    if type(value) is Owned:
+        value = value.open(account())
     generations = []
     for index, (message, info) in enumerate(value):
-        _mark(message, marker, getattr(run, "run_id", None), index)
+        state = vars(message)
+        if state["id"]:
+            state["id"] = response_id_for(state["id"], run.metadata)
+        else:  # a repeated id would make LangGraph overwrite the earlier reply
+            state["id"] = f"lc_run--{getattr(run, 'run_id', None) or os.urandom(16).hex()}-{index}"
+        state["response_metadata"][MARKER] = dict(marker)
         generations.append(_generation(ChatGeneration, message, info))
     return generations
 
@@ -106,12 +106,15 @@ def _generation(kind: Any, message: Any, info: Any) -> Any:
     return assemble(kind, fields | {"message": message})
 
 
-def pack_completion(reply: Generations) -> Packed:
-    value = [[g.text, unbilled(g.generation_info)] for g in reply]
-    return Packed(value, usage_in(reply[0].generation_info))
+def pack_completion(reply: Generations, account: Account) -> Packed:
+    scrubber = Scrubber(account=account, marked=True)
+    value = [[generation.text, generation.generation_info] for generation in scrubber.reply(reply)]
+    return scrubber.packed(value, usage_in(reply[0].generation_info))
 
 
-def unpack_completion(value: Any, marker: Marker) -> Generations:
+def unpack_completion(value: Any, marker: Marker, account: Account) -> Generations:
+    if type(value) is Owned:
+        value = value.open(account())
     return [
         Generation(text=text, generation_info=(info or {}) | {MARKER: dict(marker)})
         for text, info in value

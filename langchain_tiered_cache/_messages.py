@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from tiered_cache import Policy
-from tiered_cache.adapter import MARKER, CallIds, Keyer, by_name, local_file, trimmed
+from tiered_cache.adapter import MARKER, CallIds, Keyer, by_name, local_file, original_id, trimmed
 
 _CHUNK_TYPES = {
     "AIMessageChunk": "ai",
@@ -32,6 +32,7 @@ _RECEIPT_KEYS = frozenset(
 # These steer how blocks, reasoning and tool calls are translated for the next provider.
 _TRANSLATION_KEYS = frozenset({"model_provider", "model_name", "output_version"})
 _CALL_BLOCKS = frozenset({"tool_call", "tool_use", "function_call"})
+_ITEM_IDS = "__openai_function_call_ids__"
 _FILE_KEYS = ("url", "image_url", "path", "file_path", "file_uri")
 
 
@@ -70,6 +71,8 @@ def _details(message: BaseMessage, rest: dict[str, Any], ids: CallIds) -> dict[s
         extras["tool_calls"] = [
             _block(call, None, ids, is_call=True) for call in extras["tool_calls"]
         ]
+    if _ITEM_IDS in extras:
+        extras[_ITEM_IDS] = {original_id(id): item for id, item in extras[_ITEM_IDS].items()}
     plain_text = isinstance(message.content, str) and not extras and "tool_calls" not in rest
     metadata = {
         key: value
@@ -89,6 +92,8 @@ def _block(block: Any, policy: Policy | None, ids: CallIds, is_call: bool = Fals
         del block["id"]
     if is_call or block.get("type") in _CALL_BLOCKS:
         block |= {name: ids.refer(block[name]) for name in ("id", "call_id") if name in block}
+    elif block.get("type") == "custom_tool_call" and "call_id" in block:
+        block["call_id"] = original_id(block["call_id"])
     elif policy and block.get("type") == "text":
         block["text"] = trimmed(block.get("text"), policy)
     else:

@@ -41,7 +41,7 @@ class RunCall(PipelineCall[Any], RunResult):
         RunResult.__init__(self, config)
 
     def watching(self) -> AbstractContextManager[None]:
-        return self.observer.watching()
+        return self.observing(self.input)
 
     def canonical_input(self, keyer: Keyer, policy: Any, input: object) -> object:
         def canonical(leaf: Any) -> object:

@@ -2,9 +2,10 @@
 
 import functools
 import operator
-import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.documents import Document
 from langchain_core.messages import (
@@ -19,6 +20,7 @@ from tiered_cache.adapter import (
     MARKER,
     Marker,
     Packed,
+    Scrubber,
     StreamCall,
     Uncacheable,
     check_not_empty,
@@ -27,8 +29,8 @@ from tiered_cache.adapter import (
 
 from ._chunks import message_chunks, snapshot
 from ._echoes import Echoes, mapped
-from ._generations import unbilled_message
-from ._observer import Observer
+from ._generations import has_response_id, response_id_for, zero_usage
+from ._observer import Observer, hear_writes
 from ._run_settings import check_not_resumed
 
 _SOURCE_KEYS = ("source", "doc_id", "document_id")
@@ -41,30 +43,51 @@ class RunResult(StreamCall[Any, Any]):
         self.echoes = Echoes()
         self._chunks: list[Any] = []
 
+    def observing(self, input: object) -> AbstractContextManager[None]:
+        """Watch the work on a miss. A tool finds its stream writer in its input."""
+        hear_writes(self.config["configurable"].get("__pregel_runtime"))
+        mapped(input, lambda leaf: type(leaf).__name__ == "ToolRuntime" and hear_writes(leaf))  # type: ignore[func-returns-value]
+        return self.observer.watching()
+
     def pack(self, reply: Any) -> Packed:
         if self.observer.flaw:
             raise self.observer.flaw
         check_not_resumed(self.config)
         content = reply[0] if type(reply) is tuple and reply else reply  # beside an artifact
         check_not_empty(content if isinstance(content, str | list) else True)
-        documents = list(self.observer.documents)
+        documents, ran_graph = list(self.observer.documents), self.observer.ran_graph
+        scrubber = Scrubber(
+            given=self.echoes.holds, marked=True, parsed=self.observer.objects, ran_graph=ran_graph
+        )
 
         def storable(leaf: Any) -> object:
             if isinstance(leaf, Document):
                 documents.append(leaf)
-            return unbilled_message(leaf) if isinstance(leaf, BaseMessage) else leaf
+            elif isinstance(leaf, BaseMessage):
+                zero_usage(leaf := leaf.model_copy())
+            return leaf
 
-        value = self.echoes.cut_from(reply, storable)
+        value = self.echoes.cut_from(scrubber.result(reply), storable)
         ids = [id for d in documents for id in (d.id, *map(d.metadata.get, _SOURCE_KEYS))]
-        return Packed(value, tags=[str(id) for id in ids if id not in (None, "")])
+        tags = [str(id) for id in ids if id not in (None, "")]
+        return scrubber.packed([*value, ran_graph], tags=tags)
 
     def unpack(self, value: Any, marker: Marker) -> Any:
+        result, holes, *notes = value
+        if any(notes) and "__pregel_stream" in self.config["configurable"]:
+            raise Uncacheable("unstorable", "the caller streams the steps of the graph within it")
+        # An entry without the note holds no ids, so all its messages need one.
+        gives_ids = all(notes)
+
         def finish(message: BaseMessage, is_input: bool) -> None:
-            message.id = message.id or os.urandom(16).hex()
+            if not message.id:
+                message.id = str(uuid4()) if gives_ids else None
+            elif not is_input and has_response_id(message):
+                message.id = response_id_for(message.id, self.config["metadata"])
             if isinstance(message, AIMessage) and not is_input:
                 message.response_metadata[MARKER] = dict(marker)
 
-        return self.echoes.fill(value, finish)
+        return self.echoes.fill([result, holes], finish)
 
     def record(self, chunk: Any) -> None:
         self._chunks.append(snapshot(chunk))

@@ -1,6 +1,7 @@
 """A LlamaIndex LLM's call, as the engine sees it."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,6 @@ from llama_index.core.base.llms.types import (
     ChatResponse,
     CompletionResponse,
     TextBlock,
-    ThinkingBlock,
 )
 
 from tiered_cache import Policy, Request
@@ -18,22 +18,25 @@ from tiered_cache.adapter import (
     Keyer,
     Marker,
     ModelCall,
+    Owned,
     Packed,
+    Scrubber,
     StreamCall,
     Uncacheable,
     assemble,
     binding_of,
-    check_ending,
     check_not_empty,
+    check_reply,
     endings,
+    original_id,
     pieces,
     plain,
     trimmed,
-    unbilled,
     usage_in,
 )
 
 from ._messages import canonical_messages
+from ._observer import Observer
 
 DETECTED_WINDOW = "_detected_window"
 
@@ -79,33 +82,22 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
         return super().request(keyer, policy, kind, input)
 
     def pack(self, reply: Any) -> Packed:
-        streamed = self._last is not None
-        message = getattr(reply, "message", None)
-        check_ending(
-            self._endings | _endings_of(reply),
-            required=streamed and self.remote and reply.raw is not None,
-        )
-        changes = {
-            "raw": unbilled(reply.raw),
-            "additional_kwargs": unbilled(reply.additional_kwargs),
-            "delta": None,
-        }
-        if message is None:
-            check_not_empty(reply.text.strip())
-        else:
-            check_not_empty(_has_content(message))
-            extras = unbilled(message.additional_kwargs)
-            changes["message"] = message.model_copy(update={"additional_kwargs": extras})
-        return Packed(reply.model_copy(update=changes), _usage_of(reply) or self._usage)
+        can_break_off = self._last is not None and self.remote and reply.raw is not None
+        check_reply(reply, needs_ending=can_break_off, seen=self._endings)
+        scrubber = Scrubber(account=self.account, marked=True)
+        stored = scrubber.reply(reply).model_copy(update={"delta": None})
+        return scrubber.packed(stored, _usage_of(reply) or self._usage)
 
     def unpack(self, value: Any, marker: Marker) -> Any:
+        if type(value) is Owned:
+            value = value.open(self.account())
         value.additional_kwargs[MARKER] = marker
         return value
 
     def record(self, chunk: Any) -> None:
         """Chunks are cumulative, so only the last is kept."""
         self._deltas.append(chunk.delta or "")
-        self._endings |= _endings_of(chunk)
+        self._endings |= endings(_notes_of(chunk))
         self._usage = _usage_of(chunk) or self._usage
         self._last = _snapshot(chunk)
 
@@ -142,6 +134,15 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
 
 
 class ChatCall(ReplyCall):
+    def live(self, method: str, messages: Any, /, **kwargs: Any) -> Any:  # type: ignore[override]
+        if (
+            kwargs.get("previous_response_id")
+            or getattr(self.model, "_previous_response_id", None)
+            or "previous_response_id" in (getattr(self.model, "additional_kwargs", None) or ())
+        ):
+            messages = _with_original_ids(messages)
+        return super().live(method, messages, **kwargs)
+
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
         return self.request(keyer, policy, "chat", canonical_messages(self.input, keyer, policy))
 
@@ -177,11 +178,44 @@ class StructuredCall(LLMCall):
             keyer, policy, "structured", canonical_messages(messages, keyer, policy)
         )
 
+    def live(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """The object does not say how the reply behind it ended, so that is observed."""
+        self._observer = Observer()
+        with self._observer.watching():
+            outcome = super().live(method, *args, **kwargs)
+
+        async def awaited() -> Any:
+            with self._observer.watching():
+                return await outcome
+
+        return awaited() if inspect.isawaitable(outcome) else outcome
+
     def pack(self, reply: Any) -> Packed:
-        return Packed(reply)
+        self._observer.check_endings()
+        check_not_empty(reply is not None)
+        scrubber = Scrubber(parsed=[reply])
+        return scrubber.packed(scrubber.result(reply))
 
     def unpack(self, value: Any, marker: Marker) -> Any:
         return value
+
+
+def _with_original_ids(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """A kept response knows its tool calls by the provider's ids, not by a hit's aliases."""
+    sent = {
+        getattr(block, "tool_call_id", None) for message in messages for block in message.blocks
+    }
+
+    def restored(message: ChatMessage) -> ChatMessage:
+        extras = message.additional_kwargs
+        ids = {
+            name: original_id(id)
+            for name in ("tool_call_id", "call_id")
+            if type(id := extras.get(name)) is str and id not in sent
+        }
+        return message.model_copy(update={"additional_kwargs": extras | ids}) if ids else message
+
+    return [restored(message) for message in messages]
 
 
 def _text_of(response: Any) -> str:
@@ -195,19 +229,8 @@ def _notes_of(response: Any) -> list[Any]:
     return [response.raw, response.additional_kwargs, message and message.additional_kwargs]
 
 
-def _endings_of(response: Any) -> set[str]:
-    return {reason for notes in _notes_of(response) for reason in endings(notes)}
-
-
 def _usage_of(response: Any) -> dict[str, int]:
     return next(filter(None, map(usage_in, _notes_of(response))), {})
-
-
-def _has_content(message: ChatMessage) -> bool:
-    return bool(message.additional_kwargs.get("tool_calls")) or any(
-        block.text.strip() if isinstance(block, TextBlock) else not isinstance(block, ThinkingBlock)
-        for block in message.blocks
-    )
 
 
 def _snapshot(chunk: Any) -> Any:

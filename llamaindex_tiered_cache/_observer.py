@@ -9,7 +9,7 @@ from typing import Any
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index_instrumentation import get_dispatcher
 
-from tiered_cache.adapter import check_ending, endings
+from tiered_cache.adapter import check_reply, endings
 
 _observers: ContextVar[tuple["Observer", ...]] = ContextVar("tiered_cache_observers", default=())
 
@@ -20,7 +20,8 @@ class Observer:
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self._endings: dict[object, set[str]] = {}
-        self._streams: set[object] = set()
+        """For each stream, the finish reasons in its chunks."""
+        self._replies: dict[object, Any] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -36,15 +37,16 @@ class Observer:
         if name == "RetrievalEndEvent":
             self.nodes += event.nodes
         elif name.startswith(("LLMChat", "LLMCompletion")):
-            raw = getattr(getattr(event, "response", None), "raw", None)
-            if raw is not None:
-                self._endings.setdefault(event.span_id, set()).update(endings(raw))
-                if "InProgress" in name:
-                    self._streams.add(event.span_id)
+            if (response := getattr(event, "response", None)) is None:
+                return
+            self._replies[event.span_id] = response
+            if "InProgress" in name and response.raw is not None:
+                self._endings.setdefault(event.span_id, set()).update(endings(response.raw))
 
     def check_endings(self) -> None:
-        for span, reasons in self._endings.items():
-            check_ending(reasons, required=span in self._streams)
+        """Refuse a result that was made from a reply which would not be stored by itself."""
+        for span, reply in self._replies.items():
+            check_reply(reply, needs_ending=span in self._endings, seen=self._endings.get(span, ()))
 
 
 class _Relay(BaseEventHandler):

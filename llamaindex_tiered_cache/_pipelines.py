@@ -28,6 +28,7 @@ from tiered_cache.adapter import (
     Recast,
     Relay,
     Runtime,
+    Scrubber,
     StreamCall,
     Uncacheable,
     as_async,
@@ -76,7 +77,8 @@ class RetrieverCall(_Call):
         # With no source to tag it by, nothing would drop it when documents arrive.
         check_not_empty(reply)
         self.observer.check_endings()
-        return Packed(reply, tags=_source_ids(reply))
+        scrubber = Scrubber()
+        return scrubber.packed(scrubber.result(reply), tags=_source_ids(reply))
 
 
 class CachedRetriever(Recast):
@@ -100,8 +102,12 @@ class _ToolCall(_Call):
             any(getattr(b, "text", "?").strip() not in ("", _EMPTY) for b in reply.blocks)
         )
         nodes = getattr(reply.raw_output, "source_nodes", None) or self.observer.nodes
+        scrubber = Scrubber()
         # The input is the caller's to give again, and is never stored.
-        return Packed(reply.model_copy(update={"raw_input": {}}), tags=_source_ids(nodes))
+        stored = scrubber.result(reply.model_copy(update={"raw_input": {}}))
+        if stored.raw_output is not reply.raw_output:
+            raise Uncacheable("unstorable", "the tool's text may spell out a reply's ids or echoes")
+        return scrubber.packed(stored, tags=_source_ids(nodes))
 
     def unpack(self, value: Any, marker: Marker) -> Any:
         value.raw_input = _raw_input(self._pipeline, *self.input)
@@ -147,8 +153,9 @@ class QueryCall(_Call, StreamCall[Any, str]):
         if not isinstance(reply, Response | PydanticResponse):
             raise Uncacheable("unstorable", f"a {type(reply).__name__} cannot be stored")
         check_not_empty(reply.response and str(reply).strip() not in ("", _EMPTY))
-        return Packed(
-            [reply, self.live is not None],
+        scrubber = Scrubber(marked=True, parsed=[reply.response])
+        return scrubber.packed(
+            [scrubber.result(reply), self.live is not None],
             tags=_source_ids(reply.source_nodes or self.observer.nodes),
         )
 

@@ -29,12 +29,14 @@ class Packed(Struct, frozen=True):
         usage: What it cost, with `input_tokens` and `output_tokens` where they are known.
         tags: Labels that only the reply can tell, such as its source documents.
         ends_at: When something that the reply refers to expires, in seconds since 1970.
+        lasts: The same, in seconds from now, where the reply gives no time.
     """
 
     value: object
     usage: dict[str, Any] = {}
     tags: Collection[str] = ()
     ends_at: float = math.inf
+    lasts: float = math.inf
 
 
 class Call(ABC, Generic[T]):

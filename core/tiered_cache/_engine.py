@@ -301,7 +301,8 @@ class Engine:
         payload = _values.pack(packed.value, ticket.types)
         self.policy.check_size(payload)
         labels = {*ticket.labels, *labels_of(tenant, frozenset(packed.tags))}
-        deadline = min(now + self.lifetime(call.options, request, reply), packed.ends_at)
+        lifetime = min(self.lifetime(call.options, request, reply), packed.lasts)
+        deadline = min(now + lifetime, packed.ends_at)
         # An answer ends when anything that it was built from does.
         for source in ticket.sources:
             if source.tenant not in (tenant, None):

@@ -1,5 +1,6 @@
 """The walk that turns Python values into MessagePack data, for keys and for replies."""
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,6 +15,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_DEPTH = 100
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+# Extension types for the scalars that MessagePack lacks. The numbers are part of the format.
+ANY_TEXT, ANY_INTEGER = 7, 8
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def per_class(function: F) -> F:
@@ -70,7 +74,25 @@ class Flattener(ABC):
     def encode(cls, flat: object) -> bytes:
         try:
             return msgpack.encode(flat)
-        except OverflowError:
-            raise Uncacheable(cls.reason, "an integer does not fit in 64 bits") from None
-        except UnicodeEncodeError:
-            raise Uncacheable(cls.reason, "a string is not valid Unicode") from None
+        except (OverflowError, UnicodeEncodeError):
+            return msgpack.encode(_widened(flat), enc_hook=lambda wide: wide.extension)
+
+
+class _Wide:
+    """An extension value that can be a dict's key."""
+
+    def __init__(self, code: int, text: bytes) -> None:
+        self.extension = msgpack.Ext(code, msgpack.encode(text))
+
+
+def _widened(flat: Any) -> Any:
+    """Replace integers beyond 64 bits and text with lone surrogates."""
+    if isinstance(flat, list | tuple):
+        return [_widened(item) for item in flat]
+    if type(flat) is dict:
+        return {_widened(name): _widened(item) for name, item in flat.items()}
+    if type(flat) is int and not -(2**63) <= flat < 2**64:
+        return _Wide(ANY_INTEGER, b"%x" % flat)
+    if type(flat) is str and _SURROGATE.search(flat):
+        return _Wide(ANY_TEXT, flat.encode(errors="surrogatepass"))
+    return flat

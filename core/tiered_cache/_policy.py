@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from . import _checks
 from ._entry import LARGEST_BODY
 from ._errors import ConfigurationError, Uncacheable
 from ._keys import Request
+from ._replies import searches
 
 # Dicts whose content providers pass on as settings.
 _NESTED_SETTINGS = (
@@ -36,6 +36,7 @@ _SERVER_STATE = frozenset(
         "conversation",
         "conversation_id",
         "container",
+        "thread",
         "reuse_last_container",
         "background",
     }
@@ -54,7 +55,6 @@ _CALLER_RUN_TYPE = re.compile(
 _CALLER_RUN_FIELDS = frozenset(
     {"name", "function", "function_declarations", "functionDeclarations", "toolSpec", "cachePoint"}
 )
-_SEARCHING_MODEL = re.compile(r"-search-(preview|api)|deep-research|(^|/)sonar|:online$|/compound")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +117,7 @@ class Policy:
                 raise Uncacheable("server_state", f"`{name}` relies on state at the provider")
             elif name in _LIVE_SETTINGS or _has_live_tool(value):
                 raise Uncacheable("live_tool", f"`{name}` has the provider run a live tool")
-        if _searches(model):
+        if searches(model):
             raise Uncacheable("live_tool", "the model searches the web")
         # Which of several temperatures wins is the provider's affair: assume the highest.
         hottest = max(temperatures, default=None)
@@ -125,11 +125,6 @@ class Policy:
             raise Uncacheable("temperature", "the policy caches only at temperature 0")
         if hottest is not None and hottest > 1 and not seeded:
             raise Uncacheable("temperature", "the temperature is above 1.0 and there is no seed")
-
-
-@lru_cache(maxsize=256)
-def _searches(model: str) -> bool:
-    return bool(_SEARCHING_MODEL.search(model))
 
 
 def _ask(reason: str, name: str, function: Callable[..., object], *arguments: object) -> None:

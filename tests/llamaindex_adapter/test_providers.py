@@ -73,7 +73,7 @@ def test_a_conversation_with_tools_is_free_the_second_time(name, method, provide
         result = ChatMessage(
             "sunny", role="tool", additional_kwargs={"tool_call_id": wanted.tool_id}
         )
-        return wanted, say([*QUESTION, first.message, result]).message.content
+        return wanted.tool_kwargs, say([*QUESTION, first.message, result]).message.content
 
     provider.script.append(Reply(tool=("weather", {"city": "Oslo"}), thinking="Hm."))
     assert converse() == converse()

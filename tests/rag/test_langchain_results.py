@@ -187,7 +187,7 @@ def test_a_hit_has_the_callers_own_ids(cache):
         messages = graph.invoke({"messages": given})["messages"]
         assert [m.content for m in messages] == ["[hidden]", "", "Oslo"]
         assert messages[-1].tool_call_id == id
-    assert cache.stats().hits == 2
+    assert cache.stats().hits == 1  # the tools: a result that removes a message is not stored
 
 
 def test_a_callback_is_no_setting(chain, provider, cache):

@@ -8,13 +8,18 @@ SECRET_HEADER = {"x-request-id": "header-that-must-not-be-stored"}
 
 
 def respond(request, path, body, reply):
+    def edited(sent):
+        if reply.edit:
+            reply.edit(sent)
+        return sent
+
     streaming = body.get("stream") or "stream" in path.lower()
     for suffixes, whole, events, framing in _DIALECTS:
         if path.endswith(suffixes):
             if not streaming:
-                return request.reply(200, whole(body, reply), SECRET_HEADER)
+                return request.reply(200, edited(whole(body, reply)), SECRET_HEADER)
             kind, frame = framing
-            return request.stream(kind, map(frame, events(body, reply)))
+            return request.stream(kind, map(frame, map(edited, events(body, reply))))
     raise AssertionError(f"unknown path {path}")
 
 

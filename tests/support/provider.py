@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from . import dialects
@@ -25,6 +26,8 @@ class Reply:
     gate: threading.Event | None = field(default=None, repr=False)
     """A stream waits for it after its first words."""
     number: int = 0
+    edit: Callable[[dict], object] | None = None
+    """Changes the response, or each event of a stream, before it is sent."""
 
     @property
     def words(self):

@@ -1,8 +1,9 @@
 """Caches vectors, for both frameworks."""
 
+import copy
 import sys
 from array import array
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Sized
 from typing import Any, Literal
 
 from msgspec import structs
@@ -10,6 +11,7 @@ from msgspec import structs
 from .._batches import run_many
 from .._call import Call, Marker, Packed
 from .._errors import Uncacheable
+from .._flatten import class_path
 from .._keys import Keyer, Request
 from .._policy import Policy
 from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
@@ -22,6 +24,23 @@ Role = Literal["query", "document"]
 
 # Bounds the memory of a large ingest, and what a failure halfway through loses.
 _TEXTS_AT_ONCE = 1000
+# What an embedder can return a batch in, and how to make one from its rows.
+_CONTAINERS: dict[str, Callable[[list[Any]], Any]] = {
+    "builtins:list": lambda rows: rows,
+    "builtins:tuple": tuple,
+    "numpy:ndarray": lambda rows: sys.modules["numpy"].array(rows),
+}
+_LIST = "builtins:list"
+
+
+class _Floats(array):  # type: ignore[type-arg]
+    """A stored list of floats. Lists are made last, or the collector would walk them often."""
+
+    __slots__ = ()
+
+
+class _UnknownBatch(Exception):
+    """The embedder returned something that cannot be put together from single vectors."""
 
 
 class Embedding(ModelCall[Vector]):
@@ -36,6 +55,7 @@ class Embedding(ModelCall[Vector]):
         self._role = role
         self._shared: Request | None = None
         self._checked = False
+        self._container = _LIST
 
     def run(
         self, texts: Sequence[str], embed: Callable[[list[str]], Sequence[Vector]]
@@ -60,7 +80,28 @@ class Embedding(ModelCall[Vector]):
     ) -> list[Vector]:
         texts = list(texts)
         if not all(isinstance(text, str) for text in texts):  # tokens or images
-            return list(await embed(texts))
+            return await embed(texts)  # type: ignore[no-any-return]
+        whole: list[Any] = []
+
+        async def embed_some(some: list[str]) -> Any:
+            rows = await embed(some)
+            whole[:] = [rows] if len(some) == len(texts) else []
+            self._container = class_path(type(rows))
+            if self._container not in _CONTAINERS or getattr(rows, "dtype", None) == "O":
+                raise _UnknownBatch
+            return rows
+
+        try:
+            rows = await self._rows(rt, texts, embed_some)
+        except _UnknownBatch:
+            detail = "the batch is not a list, a tuple or an array of numbers"
+            self._engine.emit("not_stored", self._shared, reason="unstorable", detail=detail)
+            return whole[0] if whole else await embed(texts)  # type: ignore[no-any-return]
+        return whole[0] if whole else _CONTAINERS[self._container](rows)  # type: ignore[no-any-return]
+
+    async def _rows(
+        self, rt: Runtime, texts: list[str], embed: Callable[[list[str]], Awaitable[Any]]
+    ) -> list[Vector]:
         if not self._is_cacheable():  # then the model gets the batch as it was given
             calls = [_Text(self, text) for text in texts]
             return await run_many(self._engine, rt, calls, lambda _: embed(texts))
@@ -99,17 +140,20 @@ class Embedding(ModelCall[Vector]):
             self._checked = True
 
     def pack(self, reply: Vector) -> Packed:
-        values = reply if type(reply) is list else list(reply)
-        if not values:
+        if reply is None or (isinstance(reply, Sized) and len(reply) == 0):
             raise Uncacheable("empty", "the vector is empty")
-        numbers = array("f", values)
-        if numbers.tolist() != values:
-            numbers = array("d", values)
+        if self._container != _LIST or type(reply) is not list or {*map(type, reply)} != {float}:
+            return Packed([self._container, reply])
+        numbers = array("f", reply)
+        if numbers.tolist() != reply:
+            numbers = array("d", reply)
         return Packed([numbers.typecode, _little_endian(numbers).tobytes()])
 
     def unpack(self, value: Any, marker: Marker) -> Any:
-        """Lists are made last, or the garbage collector would walk them batch after batch."""
-        return _little_endian(array(*value))
+        if value[0] not in _CONTAINERS:
+            return _little_endian(_Floats(*value))
+        self._container = value[0]
+        return value[1]
 
 
 class _Text(Call[Vector]):
@@ -136,13 +180,15 @@ class _Text(Call[Vector]):
 
 
 def _as_list(vector: Any) -> Vector:
-    return vector.tolist() if type(vector) is array else vector
+    return vector.tolist() if type(vector) is _Floats else vector
 
 
 def _hand_out(text: str, vectors: dict[str, Vector], given: dict[str, Vector]) -> Vector:
     """A repeated text gets a copy of the vector, as it would from the model."""
     if text in given:
-        return list(given[text])
+        first = given[text]
+        is_flat = type(first) is list and first and type(first[0]) is float
+        return list(first) if is_flat else copy.deepcopy(first)
     vector = given[text] = _as_list(vectors.pop(text))
     return vector
 

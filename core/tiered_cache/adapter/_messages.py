@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from .._ids import original_id
 from .._keys import file_digest
 from .._policy import Policy
 
@@ -21,6 +22,8 @@ class CallIds:
     def refer(self, id: object) -> object:
         if type(id) is int:
             return [id]  # must not pass for one of our numbers
+        if type(id) is list:  # these count as they are, whichever alias a hit gave them
+            return [original_id(one) for one in id]
         return self._numbers.get(id, id) if type(id) is str else id
 
 

@@ -1,0 +1,62 @@
+import asyncio
+import functools
+import operator
+
+import pytest
+
+from support.doubles import entries_in
+from tiered_cache._entry import Envelope
+
+
+@pytest.fixture(params=["sync", "async"])
+def is_async(request):
+    return request.param == "async"
+
+
+@pytest.fixture
+def call(is_async):
+    """Calls a method of either framework, or its async twin. A stream is read into a list."""
+
+    async def awaited(method, args, kwargs):
+        result = method(*args, **kwargs)
+        result = result if hasattr(result, "__aiter__") else await result
+        return [chunk async for chunk in result] if hasattr(result, "__aiter__") else result
+
+    def call(thing, method, *args, **kwargs):
+        if is_async:
+            return runner.run(awaited(getattr(thing, f"a{method}"), args, kwargs))
+        result = getattr(thing, method)(*args, **kwargs)
+        return list(result) if method.startswith("stream") else result
+
+    with asyncio.Runner() as runner:
+        yield call
+
+
+@pytest.fixture(params=["invoke", "stream"])
+def ask(request, call):
+    """Gets a whole reply from a LangChain runnable, in each of four ways."""
+
+    def ask(runnable, *args, **kwargs):
+        result = call(runnable, request.param, *args, **kwargs)
+        return functools.reduce(operator.add, result) if request.param == "stream" else result
+
+    return ask
+
+
+@pytest.fixture(params=["", "stream_"])
+def chat(request, call):
+    """Gets a whole response from a LlamaIndex LLM, in each of four ways."""
+
+    def chat(llm, *args, method="chat", **kwargs):
+        result = call(llm, request.param + method, *args, **kwargs)
+        return result[-1] if request.param else result
+
+    return chat
+
+
+@pytest.fixture
+def at_rest(cache):
+    """Returns the payloads of all entries, joined."""
+    return lambda: b"".join(
+        Envelope({}).read_entry(blob).payload for blob in entries_in(cache.tiers[0]).values()
+    )
