@@ -1,6 +1,7 @@
 """Sees the documents and the replies that a pipeline's result is made of."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
@@ -27,18 +28,14 @@ class _HeardWriter:
 
     def __init__(self, write: Callable[..., object]) -> None:
         self._write = write
+        self.observers: list[weakref.ref[Observer]] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> object:
-        if observer := _current.get():
-            observer.spoil(Uncacheable("unstorable", "it wrote to a stream, which a hit would not"))
+        why = Uncacheable("unstorable", "it wrote to a graph's stream, which a hit would not")
+        for reference in self.observers:
+            if observer := reference():
+                observer.spoil(why)
         return self._write(*args, **kwargs)
-
-
-def hear_writes(runtime: object) -> None:
-    """Have a graph's runtime, or a tool's, tell the current observer of what is written."""
-    write = getattr(runtime, "stream_writer", None)
-    if write is not None and type(write) is not _HeardWriter:
-        object.__setattr__(runtime, "stream_writer", _HeardWriter(write))
 
 
 class Observer(BaseCallbackHandler):
@@ -67,6 +64,13 @@ class Observer(BaseCallbackHandler):
             yield
         finally:
             _current.reset(token)
+
+    def hear_writes(self, runtime: object) -> None:
+        """Hear what is written to a graph's stream through its runtime, or a tool's."""
+        if write := getattr(runtime, "stream_writer", None):
+            if type(write) is not _HeardWriter:
+                object.__setattr__(runtime, "stream_writer", write := _HeardWriter(write))
+            write.observers.append(weakref.ref(self))
 
     def on_chain_start(self, serialized: Any, inputs: Any, **kwargs: Any) -> None:
         if kwargs.get("run_type") == "parser" and kwargs.get("name") != "StrOutputParser":

@@ -30,7 +30,7 @@ from tiered_cache.adapter import (
 from ._chunks import message_chunks, snapshot
 from ._echoes import Echoes, mapped
 from ._generations import has_response_id, response_id_for, zero_usage
-from ._observer import Observer, hear_writes
+from ._observer import Observer
 from ._run_settings import check_not_resumed
 
 _SOURCE_KEYS = ("source", "doc_id", "document_id")
@@ -45,8 +45,12 @@ class RunResult(StreamCall[Any, Any]):
 
     def observing(self, input: object) -> AbstractContextManager[None]:
         """Watch the work on a miss. A tool finds its stream writer in its input."""
-        hear_writes(self.config["configurable"].get("__pregel_runtime"))
-        mapped(input, lambda leaf: type(leaf).__name__ == "ToolRuntime" and hear_writes(leaf))  # type: ignore[func-returns-value]
+        self.observer.hear_writes(self.config["configurable"].get("__pregel_runtime"))
+        leaves: list[object] = []
+        mapped(input, leaves.append)
+        for leaf in leaves:
+            if type(leaf).__name__ == "ToolRuntime":
+                self.observer.hear_writes(leaf)
         return self.observer.watching()
 
     def pack(self, reply: Any) -> Packed:

@@ -27,7 +27,6 @@ from tiered_cache.adapter import (
     binding_of,
     check_not_empty,
     check_reply,
-    endings,
     original_id,
     pieces,
     plain,
@@ -35,6 +34,7 @@ from tiered_cache.adapter import (
     usage_in,
 )
 
+from ._endings import StreamEnding, notes_of
 from ._messages import canonical_messages
 from ._observer import Observer
 
@@ -73,7 +73,7 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
         super().__init__(llm, input, arguments)
         self._last: Any = None
         self._deltas: list[str] = []
-        self._endings: set[str] = set()
+        self._ending = StreamEnding()
         self._usage: dict[str, int] = {}
 
     def request(self, keyer: Keyer, policy: Policy, kind: str, input: object) -> Request:
@@ -83,7 +83,7 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
 
     def pack(self, reply: Any) -> Packed:
         can_break_off = self._last is not None and self.remote and reply.raw is not None
-        check_reply(reply, needs_ending=can_break_off, seen=self._endings)
+        check_reply(reply, needs_ending=can_break_off, seen=self._ending.reasons())
         scrubber = Scrubber(account=self.account, marked=True)
         stored = scrubber.reply(reply).model_copy(update={"delta": None})
         return scrubber.packed(stored, _usage_of(reply) or self._usage)
@@ -97,7 +97,7 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
     def record(self, chunk: Any) -> None:
         """Chunks are cumulative, so only the last is kept."""
         self._deltas.append(chunk.delta or "")
-        self._endings |= endings(_notes_of(chunk))
+        self._ending.add(chunk)
         self._usage = _usage_of(chunk) or self._usage
         self._last = _snapshot(chunk)
 
@@ -224,13 +224,8 @@ def _text_of(response: Any) -> str:
     return "".join(block.text for block in response.message.blocks if type(block) is TextBlock)
 
 
-def _notes_of(response: Any) -> list[Any]:
-    message = getattr(response, "message", None)
-    return [response.raw, response.additional_kwargs, message and message.additional_kwargs]
-
-
 def _usage_of(response: Any) -> dict[str, int]:
-    return next(filter(None, map(usage_in, _notes_of(response))), {})
+    return next(filter(None, map(usage_in, notes_of(response))), {})
 
 
 def _snapshot(chunk: Any) -> Any:

@@ -1,6 +1,7 @@
 """Sees the nodes and the replies that a pipeline's result is made of."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cache
@@ -9,7 +10,9 @@ from typing import Any
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index_instrumentation import get_dispatcher
 
-from tiered_cache.adapter import check_reply, endings
+from tiered_cache.adapter import check_reply
+
+from ._endings import StreamEnding
 
 _observers: ContextVar[tuple["Observer", ...]] = ContextVar("tiered_cache_observers", default=())
 
@@ -19,8 +22,7 @@ class Observer:
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
-        self._endings: dict[object, set[str]] = {}
-        """For each stream, the finish reasons in its chunks."""
+        self._streams: defaultdict[object, StreamEnding] = defaultdict(StreamEnding)
         self._replies: dict[object, Any] = {}
 
     @contextlib.contextmanager
@@ -41,12 +43,13 @@ class Observer:
                 return
             self._replies[event.span_id] = response
             if "InProgress" in name and response.raw is not None:
-                self._endings.setdefault(event.span_id, set()).update(endings(response.raw))
+                self._streams[event.span_id].add(response)
 
     def check_endings(self) -> None:
         """Refuse a result that was made from a reply which would not be stored by itself."""
         for span, reply in self._replies.items():
-            check_reply(reply, needs_ending=span in self._endings, seen=self._endings.get(span, ()))
+            stream = self._streams.get(span)
+            check_reply(reply, needs_ending=bool(stream), seen=stream.reasons() if stream else ())
 
 
 class _Relay(BaseEventHandler):

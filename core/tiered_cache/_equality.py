@@ -29,12 +29,14 @@ def generic_origin(kind: type) -> type:
 
 def same(one: Any, other: Any) -> bool:
     """Compare types, order and every attribute, at any depth. NaN is the same as NaN."""
+    if one is other:
+        return True
     kind = type(one)
     if kind is not type(other) and generic_origin(kind) is not type(other):
         return False
     if kind in (str, bytes, int):
         return bool(one == other)
-    if kind in (list, tuple):
+    if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(same, one, other))
     if kind is dict:
         return same([*one], [*other]) and same([*one.values()], [*other.values()])

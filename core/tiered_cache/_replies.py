@@ -60,7 +60,7 @@ PARSED = frozenset({"parsed", "parsed_arguments", "parsed_output"})
 ATTACHED = frozenset({"artifact", "raw_input", "raw_output", "function_response"})
 _NOT_READ = ARGUMENTS | PARSED | ATTACHED | {"automatic_function_calling_history"}
 # A response of OpenAI's repeats its request in these.
-_REQUEST_ECHOES = frozenset({"tools", "text", "instructions", "prompt", "metadata"})
+_REQUEST_ECHOES = words("tools tool_choice text instructions prompt metadata")
 
 _ENDING_FIELDS = (
     "normalized_finish_reason",
@@ -132,7 +132,7 @@ def fields_of(value: Any) -> Fields:
     if isinstance(value, dict):
         return value
     if is_pydantic(kind):
-        return vars(value) | (value.__pydantic_extra__ or {})
+        return {**vars(value), **(value.__pydantic_extra__ or {})}
     return state_of(value) if dataclasses.is_dataclass(kind) else {}
 
 

@@ -54,6 +54,7 @@ _ANSWER_FIELDS = words(
     """choices candidates prompt_feedback promptFeedback finish_reason stop_reason stopReason done
     refusal generation_info generations raw"""
 )
+_LISTS = (list, tuple, set, frozenset)
 _SIGNATURE = re.compile("thought_?signature", re.IGNORECASE)
 _RANDOM_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 # These count within one reply, as in `0` or `functions.search:0`.
@@ -70,9 +71,10 @@ def within(value: object, stop: Callable[[Any], bool] = lambda _: False) -> Iter
         elif id(item) not in seen:
             seen.add(id(item))
             yield item
-            if not stop(item):
-                is_listed = isinstance(item, list | tuple | set | frozenset)
-                pending += item if is_listed else fields_of(item).values()
+            if isinstance(item, _LISTS):
+                pending += item
+            elif not stop(item):
+                pending += fields_of(item).values()
 
 
 class Scrubber:
@@ -112,7 +114,7 @@ class Scrubber:
     def result(self, result: Any) -> Any:
         """Return what to store of any value, after checking each reply within it."""
         replies, needs_copy = [], False
-        for item in self._own_parts(result):
+        for item in self._objects_in(result):
             if type(item).__module__.startswith("langgraph."):
                 raise Uncacheable("unstorable", f"a {type(item).__name__} steers a graph")
             replies += [item] if is_reply(item) else []
@@ -134,12 +136,17 @@ class Scrubber:
             value = Owned(self._account(), value)
         return Packed(value, usage or {}, tags, self._ends_at, self._lasts)
 
-    def _own_parts(self, value: object) -> Iterator[Any]:
+    def _objects_in(self, value: object) -> Iterator[Any]:
+        """Yield the replies, and the objects outside them, that did not come with the request."""
         for item in within(value, lambda item: is_reply(item) or self._given(item)):
-            if type(item) not in SCALARS and not self._given(item):
+            if type(item) in SCALARS or type(item) is list or self._given(item):
+                continue
+            if is_reply(item):
                 yield item
-                for name in ATTACHED.intersection(fields_of(item)) if is_reply(item) else ():
-                    yield from self._own_parts(fields_of(item)[name])
+                for name in ATTACHED.intersection(fields_of(item)):
+                    yield from self._objects_in(fields_of(item)[name])
+            elif type(item) is not dict:
+                yield item
 
     def _note(self, reply: Any) -> None:
         """Find the ids in a reply: those to renew, and those that the provider keeps."""
@@ -193,6 +200,7 @@ class Scrubber:
             elif (
                 id.startswith(("lc_run-", "run-"))
                 or id == notes.get("id")
+                or (id.startswith("lc_") and _RANDOM_UUID.fullmatch(id, 3))
                 or ((from_model or self._ran_graph) and _RANDOM_UUID.fullmatch(id))
             ):
                 self._ids[id] = FreshId(id)
@@ -272,7 +280,7 @@ class Scrubber:
         """Apply `change` to each name and item. Return the value itself if nothing changes."""
         if depth > MAX_DEPTH:
             raise Uncacheable("unstorable", f"a value is nested more than {MAX_DEPTH} deep")
-        if type(value) in (list, tuple, set, frozenset):
+        if type(value) in _LISTS:
             items = [change(None, item) for item in value]
             is_same = all(new is old for new, old in zip(items, value, strict=True))
             return value if is_same else type(value)(items)

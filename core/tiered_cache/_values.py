@@ -102,7 +102,8 @@ _data_classes: dict[str, type] = {}
 def _find_class(path: str, expected: Types) -> Any:
     found = expected.get(path) or _data_classes.get(path) or _find_data_class(path)
     if found is None and (generic := expected.get(path.partition("[")[0])):
-        return next((kind for kind in generic.__subclasses__() if class_path(kind) == path), None)
+        variants: list[type] = generic.__subclasses__()  # such as `Page[int]`
+        return next((kind for kind in variants if class_path(kind) == path), None)
     return found
 
 
@@ -130,7 +131,12 @@ def _layout(kind: Any) -> tuple[dict[str, None], frozenset[str], bool]:
 
 
 def assemble(
-    kind: Any, fields: dict[str, Any], given: Any = None, extra: Any = None, private: Any = None
+    kind: Any,
+    fields: dict[str, Any],
+    given: Any = None,
+    extra: Any = None,
+    private: Any = None,
+    others: Any = None,
 ) -> Any:
     """Build a pydantic model from finished values, without running its validators again."""
     blank, needed, takes_more = _layout(kind)
@@ -143,7 +149,7 @@ def assemble(
             raise ValueError("the class has gained a required field")
         state[name] = field.get_default(call_default_factory=True)
     model = _new(kind)
-    _put(model, "__dict__", state)
+    _put(model, "__dict__", state | others if others else state)
     _put(model, "__pydantic_fields_set__", set(fields if given is None else given))
     _put(model, "__pydantic_extra__", {} if extra is None and takes_more else extra)
     _put(model, "__pydantic_private__", private)
@@ -155,10 +161,12 @@ class _Packer(Flattener):
 
     def __init__(self, expected: Types) -> None:
         self._expected = expected
+        self.is_plain = True
         self.renews = False
         """The value holds something that each hit makes anew."""
 
     def other(self, value: Any, depth: int) -> Any:
+        self.is_plain = False
         code, parts = self._take_apart(value)
         return Ext(code, self.encode(self.flatten(parts, depth)))
 
@@ -245,7 +253,7 @@ def pack(value: object, expected: Types) -> bytes:
     """Encode a value, and refuse it unless decoding gives the same."""
     packer = _Packer(expected)
     data = packer.encode(packer.flatten(value))
-    if not same(value, unpack(data, expected)):
+    if not (packer.is_plain or same(value, unpack(data, expected))):
         raise Uncacheable(packer.reason, "the reply would not come back as it is")
     return packer.encode(Ext(_RENEWED, data)) if packer.renews else data
 
@@ -263,7 +271,7 @@ def _decoder(*classes: tuple[str, type]) -> Decoder[Any]:
         if code == _RENEWED:
             return _Renewal(expected).decode(inner)
         parts = decoder.decode(inner)
-        if code == _MODEL and len(parts) == 5:  # by far the commonest
+        if code == _MODEL:  # by far the commonest
             return assemble(_find_class(parts[0], expected), *parts[1:])
         return _rebuild(code, parts, expected)
 
@@ -331,9 +339,7 @@ def _rebuild_object(code: int, kind: Any, parts: list[Any]) -> object:
     if kind is None:
         raise ValueError("the stored class is not expected or not loaded")
     if code == _MODEL:
-        model = assemble(kind, *parts[:4])
-        vars(model).update(*parts[4:])
-        return model
+        return assemble(kind, *parts)
     if code == _STRING:
         return str.__new__(kind, parts[0])
     if code == _ENUM and issubclass(kind, Enum):

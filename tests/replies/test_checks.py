@@ -68,7 +68,7 @@ def web_search(sent):
     elif sent["type"] == "response.completed":
         sent["response"]["output"].insert(0, item)
     elif sent["type"] == "response.output_item.done":
-        sent["item"] = item
+        sent.update(item=item, output_index=1)
 
 
 def server_tool(sent):
@@ -106,8 +106,10 @@ def test_what_only_an_sdks_reply_shows(name, edit, reason, form, provider, cache
         {"prompt": "p", "user": "u", "status": "failed", "headers": {"a": "b"}, "context": [1]},
         {"finish_reason": "content_filter", "error": "e", "usage": {"input_tokens": 3}},
         [{"role": "assistant", "content": ""}, {"type": "web_search_call", "expires_at": 1}],
-        AIMessage("a", response_metadata={"prompt": "p", "user": "u"}),
-        ToolMessage("a", tool_call_id="call_1", artifact={"status": "error", "headers": 1}),
+        AIMessage("a", id=None, response_metadata={"prompt": "p", "user": "u"}),
+        ToolMessage(
+            "a", id=None, tool_call_id="call_1", artifact={"status": "error", "headers": 1}
+        ),
     ],
 )
 def test_the_users_own_data_is_stored_as_returned(value, cache):
@@ -134,7 +136,11 @@ class City(BaseModel):
 
 @pytest.mark.parametrize("name", ["openai", "responses", "anthropic", "bedrock"])
 def test_a_cut_off_tool_call(name, provider, cache, ask, chat):
-    provider.rule = lambda body: Reply(tool=("City", {"name": "Os"}), ending="length")
+    def cut(sent):  # nothing else shows it in LlamaIndex's stream from Bedrock
+        if type(sent) is tuple and sent[0] == "contentBlockDelta":
+            sent[1]["delta"]["toolUse"]["input"] = '{"name": "Os'
+
+    provider.rule = lambda body: Reply(tool=("City", {"name": "Os"}), ending="length", edit=cut)
     ask(cached(chat_model(provider.url, name), cache), "q")
     chat(llamaindex_tiered_cache.cached(index_llm(provider.url, name), cache), [ChatMessage("q")])
     assert cache.stats().not_stored == {"unfinished": 2}
@@ -192,7 +198,7 @@ def test_a_search_that_the_request_did_not_show(provider, cache, ask, chat):
 )
 def test_a_live_request(name, settings, reason, provider, cache):
     cached(chat_model(provider.url, name, **settings), cache).invoke("q")
-    assert cache.stats().bypassed == {reason: 1}
+    assert cache.stats().bypasses == {reason: 1}
 
 
 @pytest.mark.parametrize(

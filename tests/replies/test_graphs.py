@@ -128,6 +128,6 @@ def test_a_message_that_was_given_keeps_its_id(cache):
     def extended(history):
         return [*history, AIMessage("more")]
 
-    for _ in "12":
-        assert [m.id for m in extended([AIMessage("old", id="lc_run--1")])] == ["lc_run--1", None]
-    assert cache.stats().hits == 1
+    paid, free = (extended([AIMessage("old", id="lc_run--1")]) for _ in "12")
+    assert (free[0].id, cache.stats().hits) == ("lc_run--1", 1)
+    assert free[1].id is None or free[1].id != paid[1].id

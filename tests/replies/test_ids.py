@@ -103,13 +103,15 @@ def test_an_sdks_tool_calls(name, form, provider, cache):
 
 
 def test_a_cached_agents_calls_and_results_agree(provider, cache, call):
-    provider.script.append(Reply(tool=WEATHER))
-    agent, ids = cached(create_agent(chat_model(provider.url), [weather]), cache, **DOCS), []
+    provider.rule = lambda body: Reply(tool=None if body["messages"][1:] else WEATHER)
+    agent = create_agent(chat_model(provider.url), [weather])
+    call(agent, "invoke", {"messages": "q"})  # its tools finish setting themselves up
+    agent, ids = cached(agent, cache, **DOCS), []
     for _ in range(3):
         messages = call(agent, "invoke", {"messages": "q"})["messages"]
         assert messages[1].tool_calls[0]["id"] == messages[2].tool_call_id
         ids += [messages[2].tool_call_id, *(message.id for message in messages)]
-    assert (len(set(ids) - {None}), provider.calls) == (15, 2)
+    assert (len(set(ids) - {None}), provider.calls) == (15, 4)
 
 
 class Line(BaseModel):
