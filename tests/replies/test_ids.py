@@ -85,7 +85,7 @@ def test_llamaindex_tool_calls(name, provider, cache, chat):
     assert provider.calls == 2
 
 
-def test_a_signed_call_keeps_its_id(provider, cache, ask):
+def test_a_call_that_gemini_signed_keeps_its_id(provider, cache, ask):
     provider.script.append(Reply(tool=WEATHER))
     model = cached(chat_model(provider.url, "gemini"), cache).bind_tools([weather])
     assert ask(model, "q").tool_calls == ask(model, "q").tool_calls
