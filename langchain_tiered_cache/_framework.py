@@ -10,11 +10,18 @@ from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.vectorstores import VectorStore
 
-from tiered_cache.adapter import Documents, Framework, Holdings, Options, Role
+from tiered_cache.adapter import Documents, Framework, Holdings, Options, Role, Uncacheable
 
 from ._run_options import carry_options, under_config
 from ._run_settings import run_settings
 
+_WRITERS = (
+    "get_stream_writer",
+    "stream_writer",
+    "push_ui_message",
+    "dispatch_custom_event",
+    "adispatch_custom_event",
+)
 _RANDOM_ID = re.compile(r"lc_(run--)?[0-9a-f]{8}")
 
 
@@ -43,6 +50,8 @@ class _LangChain(Framework):
         return under_config(chosen, config) if config else chosen
 
     def run_settings(self, words: Collection[str]) -> object:
+        if any(word in words for word in _WRITERS):  # a function has no observer to hear them
+            raise Uncacheable("unstorable", "it writes to a run's stream, which a hit would not")
         return var_child_runnable_config.get() and run_settings(ensure_config(), words)
 
     def random_id(self, thing: object) -> str | None:

@@ -21,7 +21,8 @@ from tiered_cache.adapter import (
     streams_keep_options,
 )
 
-from ._calls import ChatCall, CompletionCall, Generations
+from ._calls import ChatCall, CompletionCall
+from ._generations import Generations
 from ._internals import normalize_messages, streaming_run
 from ._rejections import is_observed
 

@@ -77,4 +77,5 @@ class OpaqueStrings:
         if ticket is None:
             call = _OpaqueCall(prompt, llm_string, options.merged({"mode": "refresh"}), True)
             ticket = await engine.look_up(rt, call, sees_failure=False)
+            ticket.replaces = False  # or each update would rewrite the ledger
         await engine.store(rt, ticket, generations)

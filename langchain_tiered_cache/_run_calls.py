@@ -26,7 +26,7 @@ class RunCall(PipelineCall[Any], RunResult):
         self._had_id: dict[int, bool] = {}
 
     def observing(self) -> AbstractContextManager[None]:
-        return self.observer.watching()
+        return self.hearing(self.input)
 
     def cited(self, reply: Any) -> Collection[str | None]:
         found = self.observer.documents + (reply if self._kind == "retriever" else [])

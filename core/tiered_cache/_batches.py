@@ -55,14 +55,11 @@ async def _look_up(engine: Engine, rt: Runtime, tickets: dict[bytes, Ticket[T]])
 
 
 async def _store(engine: Engine, rt: Runtime, tickets: list[Ticket[T]]) -> None:
-    ledger = await engine.keeper.current(rt)
-    packed = []
+    made = []
     for ticket in tickets:
         try:
-            entry = engine.entry_for(ticket, ticket.reply, share=len(tickets))
+            made.append((ticket, engine.entry_for(ticket, ticket.reply, share=len(tickets))))
         except Exception as error:
             engine.not_stored(error, ticket.request)
-        else:
-            packed += [engine.stack.pack(entry)] if ledger.admits(entry) else []
-    if packed:
+    if packed := made and [engine.stack.pack(e) for e in await engine.admitted(rt, made) if e]:
         await engine.stack.write(rt, packed, engine.stack.links_for(packed[0].entry.kind))

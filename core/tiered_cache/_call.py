@@ -30,12 +30,16 @@ class Packed(Struct, frozen=True):
         usage: What it cost, with `input_tokens` and `output_tokens` where they are known.
         tags: Labels that only the reply can tell, such as its source documents.
         ends_at: When something that the reply refers to expires, in seconds since 1970.
+        lasts: The same, in seconds from now, where the reply gives no time.
+        is_owned: It holds an id that works only in the account that paid for it.
     """
 
     value: object
     usage: dict[str, Any] = {}
     tags: Collection[str] = ()
     ends_at: float = math.inf
+    lasts: float = math.inf
+    is_owned: bool = False
 
 
 class Call(ABC, Generic[T]):
@@ -71,7 +75,7 @@ class Call(ABC, Generic[T]):
         """Wrap the work of a miss, or each step of its stream."""
         return _UNWATCHED
 
-    def proof(self, reply: T) -> bytes:
+    def proof(self, reply: T, is_owned: bool) -> bytes:
         """Return what `proven` needs to tell that the data behind a reply still stands."""
         return b""
 

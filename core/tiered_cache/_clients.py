@@ -1,5 +1,6 @@
 """Reads from an SDK's client where it sends requests, and what it adds to them."""
 
+import hashlib
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
@@ -77,6 +78,10 @@ class Client(Struct):
     @property
     def is_providers_own(self) -> bool:
         return is_providers_own(self.place)
+
+    def account(self) -> bytes:
+        whose = repr([sorted(self.secrets), sorted(self.accounts)])
+        return hashlib.sha256(whose.encode()).digest()[:8]
 
     def headers_without(self, ignored: Collection[str]) -> list[list[str]]:
         lowered = {name.lower() for name in ignored}

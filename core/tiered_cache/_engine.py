@@ -332,7 +332,8 @@ class Engine:
         payload = _values.pack(packed.value, ticket.types)
         self.policy.check_size(payload)
         labels = {*ticket.labels, *labels_of(tenant, frozenset(packed.tags))}
-        deadline = min(now + self.lifetime(call.options, request, reply), packed.ends_at)
+        lifetime = min(self.lifetime(call.options, request, reply), packed.lasts)
+        deadline = min(now + lifetime, packed.ends_at)
         # An answer ends when anything that it was built from does.
         for source in ticket.sources:
             if source.tenant not in (tenant, None):
@@ -353,7 +354,7 @@ class Engine:
             usage=packed.usage,
             seconds=seconds / share,
             payload=payload,
-            proof=call.proof(reply),
+            proof=call.proof(reply, packed.is_owned),
         )
 
     def lifetime(self, options: Options, request: Request, reply: object) -> float:

@@ -144,10 +144,6 @@ class ModelReading:
             self.server_tag = f"\0{hashlib.sha256(server).hexdigest()[:32]}"
         return self
 
-    def account(self) -> bytes:
-        whose = [sorted(self.sent.secrets), sorted(self.sent.accounts)]
-        return hashlib.sha256(Keyer.encode(whose)).digest()[:8]
-
     def _reader(self) -> "Reader":
         if self.reader is None:
             raise NeedsReader

@@ -76,6 +76,7 @@ class Reader(CodeReader):
         self.sees_input = False
         """The application's code may be given the pipeline's input, and not just by a model."""
         self.meets_framework = False
+        self.accounts: set[bytes] = set()
         self.random_ids: list[str] = []
 
     def given(self, name: str, value: object) -> Any:
@@ -83,6 +84,7 @@ class Reader(CodeReader):
         if not self.vouched:
             return self.named(name, value)
         strict = Reader(self.policy)
+        strict.accounts = self.accounts
         strict.packages, strict.random_ids = self.packages, self.random_ids
         flat = strict.named(name, value)
         strict.catch_up()
@@ -179,7 +181,10 @@ class Reader(CodeReader):
         if role == "memory":
             raise Uncacheable("server_state", f"it remembers past calls in a {kind.__name__}")
         if role == "model":
-            return ModelReading(self, self.policy, bool(binding and binding.name)).whole(value)
+            reading = ModelReading(self, self.policy, bool(binding and binding.name))
+            flat = reading.whole(value)
+            self.accounts.add(reading.sent.account())
+            return flat
         if role == "listener" and self.held:
             return None
         if client := describe_client(value):
@@ -269,6 +274,7 @@ class Reader(CodeReader):
             if client.file in ("", ":memory:"):
                 raise Uncacheable(self.reason, "a database in memory cannot be keyed")
             self.paths.append(client.file)
+        self.accounts.add(client.account())
         # A key may choose the data that a tool finds, wherever it is sent.
         finds_data = not self.within.isdisjoint(("tool", "retriever", "store"))
         shared = client.is_providers_own or self.policy.share_across_keys

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from msgspec import msgpack
+
 from .._blocks import current_options, using
 from .._call import Call
 from .._errors import Uncacheable
@@ -152,20 +154,27 @@ class SurveyedCall(Call[T], Generic[T]):
                 raise Uncacheable("changed", f"`{changed[0]}` changed during the call")
             self._files.check({os.path.abspath(path) for path in later.files})
 
-    def proof(self, reply: T) -> bytes:
+    def proof(self, reply: T, is_owned: bool) -> bytes:
         if not self.survey:
             return b""
         try:
             with self._advising():
-                return self._stores.proof(self.cited(reply) if self._cites_all else ())
+                documents = self._stores.proof(self.cited(reply) if self._cites_all else ())
         except Uncacheable:
-            if self.survey.reader.vouched:
-                return b""
-            raise
+            if not self.survey.reader.vouched:
+                raise
+            documents = b""
+        accounts = sorted(self.survey.reader.accounts) if is_owned else None
+        return msgpack.encode([accounts, documents]) if accounts or documents else b""
 
     def proven(self, payload: bytes, proof: bytes) -> bytes:
-        if self.survey and (proof or not self.survey.reader.vouched):
-            for old, new in self._stores.check(proof).items():
+        if not self.survey:
+            return payload
+        accounts, documents = msgpack.decode(proof) if proof else (None, b"")
+        if accounts and accounts != sorted(self.survey.reader.accounts):
+            raise Uncacheable("server_state", "it holds an id that belongs to another account")
+        if documents or not self.survey.reader.vouched:
+            for old, new in self._stores.check(documents).items():
                 payload = payload.replace(old.encode(), new.encode())  # random, and of one length
         return payload
 

@@ -4,15 +4,17 @@ from .._blocks import Tenants, current_options, keeping_options, using
 from .._call import MARKER, Call, Marker, Packed
 from .._errors import Uncacheable, require
 from .._frameworks import Framework, Holdings, Role
+from .._ids import alias_id, original_id
 from .._keys import Keyer, by_name, file_digest, tagged
 from .._media import content_at, contents_in
 from .._options import OPTION_NAMES, Options
 from .._reading._objects import Flat, Reader
 from .._reading._recast import BINDING, Recast, plain, recast
-from .._replies import check_ending, check_not_empty, endings, unbilled, usage_in
+from .._replies import check_not_empty, check_reply, endings, is_response, usage_in
 from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
+from .._scrubber import Scrubber
 from .._ticket import Receipt, Ticket, collecting
-from .._values import assemble
+from .._values import Owned, assemble
 from ._binding import Binding, binding_of
 from ._documents import Documents
 from ._embeddings import Embedding, Vector
@@ -40,6 +42,7 @@ __all__ = [
     "Marker",
     "ModelCall",
     "Options",
+    "Owned",
     "Packed",
     "PipelineCall",
     "Reader",
@@ -48,18 +51,20 @@ __all__ = [
     "Relay",
     "Role",
     "Runtime",
+    "Scrubber",
     "StreamCall",
     "Tenants",
     "Ticket",
     "Uncacheable",
     "Vector",
+    "alias_id",
     "as_async",
     "assemble",
     "astream",
     "binding_of",
     "by_name",
-    "check_ending",
     "check_not_empty",
+    "check_reply",
     "collecting",
     "content_at",
     "contents_in",
@@ -67,7 +72,9 @@ __all__ = [
     "drive",
     "endings",
     "file_digest",
+    "is_response",
     "keeping_options",
+    "original_id",
     "pieces",
     "plain",
     "recast",
@@ -76,7 +83,6 @@ __all__ = [
     "streams_keep_options",
     "tagged",
     "trimmed",
-    "unbilled",
     "usage_in",
     "using",
     "wrap",

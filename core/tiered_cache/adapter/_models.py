@@ -74,7 +74,7 @@ class ModelCall(SurveyedCall[T]):
 
     def account(self) -> bytes:
         """Return a digest of the model's credentials, for a reply that only they can follow up."""
-        return self._reading.account()
+        return self._reading.sent.account()
 
     def watching(self) -> AbstractContextManager[object]:
         return super().watching() if self.survey else nullcontext()
