@@ -12,6 +12,7 @@ from msgspec.msgpack import Ext
 from ._call import Call
 from ._engine import Engine
 from ._errors import Uncacheable
+from ._keys import Keyer
 from ._runtime import BLOCKING, drive
 from ._stack import Found
 from ._ticket import Ticket
@@ -113,7 +114,7 @@ def _readable(value: Any) -> Any:
 
 def _hidden(value: object) -> str:
     """Enough for `diff` to show that two credentials differ."""
-    return f"<hidden {hashlib.sha256(repr(value).encode()).hexdigest()[:4]}>"
+    return f"<hidden {hashlib.sha256(Keyer.encode(value)).hexdigest()[:4]}>"
 
 
 def _children(path: str, value: object) -> dict[str, Any] | None:

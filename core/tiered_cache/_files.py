@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from ._errors import Uncacheable
-from ._origins import is_installed, package_of, python_folders
+from ._origins import is_installed, package_of, python_folders, words
 
 # A file that changed this recently could change again and keep its timestamp.
 _SETTLED_NS = 2 * 10**9
@@ -25,32 +25,10 @@ _ELSEWHERE = {
 }
 _EVENTS = _ON_PATHS.union(_ELSEWHERE)
 # These read their own code, data and settings.
-_SELF_SERVING = frozenset(
-    [
-        "importlib",
-        "_frozen_importlib",
-        "_frozen_importlib_external",
-        "linecache",
-        "logging",
-        "mimetypes",
-        "netrc",
-        "platform",
-        "distro",
-        "ssl",
-        "zoneinfo",
-        "uuid",
-        "ctypes",
-        "tempfile",
-        "botocore",
-        "google",
-        "huggingface_hub",
-        "nltk",
-        "tiktoken",
-        "tiktoken_ext",
-        "transformers",
-        "truststore",
-        "langsmith",
-    ]
+_SELF_SERVING = words(
+    """importlib _frozen_importlib _frozen_importlib_external linecache logging mimetypes netrc
+    platform distro ssl zoneinfo uuid ctypes tempfile botocore google huggingface_hub nltk
+    tiktoken tiktoken_ext transformers truststore langsmith"""
 )
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 

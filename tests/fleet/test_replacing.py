@@ -17,6 +17,10 @@ def instance(redis, tmp_path, clock):
     )
 
 
+def from_model(name):
+    return Reply(edit=lambda response: response.update(model=name))
+
+
 def test_refresh(instance, model, clock):
     def inner(cache):
         return cache.get_or_compute("inner", model)
@@ -77,7 +81,7 @@ def test_a_server_that_is_restarted_with_another_model(framework, instance, prov
 
     answers = []
     for loaded in ("llama", "qwen", "llama"):
-        provider.rule = lambda body, loaded=loaded: Reply(model=loaded)
+        provider.rule = lambda body, loaded=loaded: from_model(loaded)
         fresh = ask("one", f"question {len(answers)}")
         answers.append(ask("two", "q"))
         assert (ask("two", f"question {len(answers) - 1}"), ask("one", "q")) == (fresh, answers[-1])
@@ -88,7 +92,7 @@ def test_a_server_that_is_restarted_with_another_model(framework, instance, prov
 def test_a_router_cannot_keep_rewriting_the_ledger(ignored, stored, provider):
     cache = Cache(policy=Policy(ignore_settings=ignored))
     model = langchain_tiered_cache.cached(chat_model(provider.url), cache)
-    provider.rule = lambda body: Reply(model=f"choice {provider.calls}")
+    provider.rule = lambda body: from_model(f"choice {provider.calls}")
     for question in range(9):
         model.invoke(str(question))
     assert 9 - cache.stats().not_stored.total() == stored

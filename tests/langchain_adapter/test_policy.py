@@ -239,7 +239,7 @@ def test_models_that_are_chosen_by_configuration(provider, cache):
         **{"gpt-4.1": lambda: chat_model(provider.url, model="gpt-4.1")},
     )
     factory = init_chat_model(
-        model_provider="openai", base_url=provider.url, api_key="k", max_retries=0
+        model_provider="openai", base_url=provider.url, api_key="sk-secret", max_retries=0
     )
     for thing in (cached(choices, cache), cached(factory, cache).with_config(tags=["t"])):
         for name in ("gpt-4o-mini", "gpt-4o", "gpt-4.1"):

@@ -112,10 +112,10 @@ async def test_all_but_the_question_must_be_equal(ask):
     await ask(("system", "Be brief."), QUESTION)
     assert await ask(("system", "Be brief!"), PARAPHRASE) is None
     assert await ask(("system", "Be brief."), "Hi", ("assistant", "Hello"), PARAPHRASE) is None
-    for other in ({"tenant": "acme"}, {"sample": 1}):
+    assert await ask(("system", "Be brief."), PARAPHRASE)
+    for other in ({"sample": 1}, {"tenant": "acme"}):
         with options(**other):
             assert await ask(("system", "Be brief."), PARAPHRASE) is None
-    assert await ask(("system", "Be brief."), PARAPHRASE)
 
 
 @pytest.mark.parametrize(

@@ -5,40 +5,17 @@ from typing import Any
 
 from .._flatten import SCALARS, per_class
 from .._frameworks import Framework, Role, frameworks
-from .._origins import OURS, is_installed, package_of
+from .._origins import OURS, is_installed, package_of, words
 
 # These hold nothing that an answer could depend on.
-_INERT_PACKAGES = OURS | frozenset(
-    [
-        "logging",
-        "loguru",
-        "structlog",
-        "opentelemetry",
-        "prometheus_client",
-        "langsmith",
-        "langfuse",
-        "sentry_sdk",
-        "rich",
-        "tqdm",
-        "tenacity",
-        "backoff",
-        "llama_index_instrumentation",
-    ]
+_INERT_PACKAGES = OURS | words(
+    """logging loguru structlog opentelemetry prometheus_client langsmith langfuse sentry_sdk rich
+    tqdm backoff llama_index_instrumentation tenacity fsspec"""
 )
-_INERT_CLASSES = frozenset(
-    [
-        "_thread:lock",
-        "_thread:RLock",
-        "threading:Semaphore",
-        "threading:Condition",
-        "threading:Barrier",
-        "asyncio.locks:Lock",
-        "asyncio.locks:Semaphore",
-        "concurrent.futures.thread:ThreadPoolExecutor",
-        "_abc:_abc_data",
-        "pydantic_core._pydantic_core:PydanticUndefinedType",
-        "dataclasses:_MISSING_TYPE",
-    ]
+_INERT_CLASSES = words(
+    """_thread:lock _thread:RLock threading:Semaphore threading:Condition threading:Barrier
+    asyncio.locks:Lock asyncio.locks:Semaphore concurrent.futures.thread:ThreadPoolExecutor
+    _abc:_abc_data pydantic_core._pydantic_core:PydanticUndefinedType dataclasses:_MISSING_TYPE"""
 )
 
 

@@ -18,7 +18,7 @@ from .._clients import Client, describe_client, find_client
 from .._errors import Uncacheable
 from .._flatten import SCALARS, class_path, is_pydantic, per_class
 from .._keys import by_name, tagged
-from .._origins import package_of
+from .._origins import package_of, words
 from .._policy import Policy
 from ._classes import (
     attributes,
@@ -35,21 +35,10 @@ from ._models import ModelReading
 from ._recast import BINDING, original_class
 
 # Python's own classes that keep all their state in attributes.
-_OPEN_CLASSES = frozenset(
-    [
-        "builtins:object",
-        "abc:ABC",
-        "typing:Generic",
-        "typing:Protocol",
-        "types:SimpleNamespace",
-        "argparse:Namespace",
-        "argparse:_AttributeHolder",
-        "string:Template",
-        "_thread:_local",
-        "threading:Event",
-        "asyncio.locks:Event",
-        "asyncio.mixins:_LoopBoundMixin",
-    ]
+_OPEN_CLASSES = words(
+    """builtins:object abc:ABC typing:Generic typing:Protocol types:SimpleNamespace
+    argparse:Namespace argparse:_AttributeHolder string:Template _thread:_local threading:Event
+    asyncio.locks:Event asyncio.mixins:_LoopBoundMixin"""
 )
 _CONTAINERS = (Mapping, list, tuple, set, frozenset, deque, str, bytes, int, float)
 _PRINTED = (operator.itemgetter, operator.attrgetter, operator.methodcaller)

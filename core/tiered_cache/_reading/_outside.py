@@ -9,6 +9,7 @@ from itertools import islice
 from .._clients import is_credential
 from .._errors import Uncacheable
 from .._files import digest_of
+from .._origins import words
 from ._objects import Reader
 
 _READS_FILES = re.compile("open|read|load|path|file|connect|dir|template|parse", re.IGNORECASE)
@@ -55,27 +56,9 @@ def environment(reader: Reader, flat: object) -> dict[str, str]:
     return dict(os.environ) if takes_all else found | named
 
 
-_SDKS = frozenset(
-    [
-        "openai",
-        "azure",
-        "anthropic",
-        "google",
-        "gemini",
-        "genai",
-        "vertexai",
-        "aws",
-        "boto3",
-        "bedrock",
-        "ollama",
-        "groq",
-        "mistral",
-        "cohere",
-        "litellm",
-        "together",
-        "fireworks",
-        "openrouter",
-    ]
+_SDKS = words(
+    """openai azure anthropic google gemini genai vertexai aws boto3 bedrock ollama groq mistral
+    cohere litellm together fireworks openrouter"""
 )
 
 

@@ -4,6 +4,7 @@ import copy
 import sys
 from array import array
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 from msgspec import structs
@@ -84,7 +85,8 @@ class Embedding(ModelCall[Vector]):
         whole: list[Any] = []
 
         async def embed_some(some: list[str]) -> Any:
-            rows = await embed(some)
+            with self.watching():
+                rows = await embed(some)
             whole[:] = [rows] if len(some) == len(texts) else []
             self._container = class_path(type(rows))
             if self._container not in _CONTAINERS or getattr(rows, "dtype", None) == "O":
@@ -167,6 +169,9 @@ class _Text(Call[Vector]):
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
         shared = self._whole.describe(keyer, policy)
         return structs.replace(shared, input=(shared.input, keyer.flatten(self._text)))
+
+    def watching(self) -> AbstractContextManager[object]:
+        return self._whole.watching()
 
     def check_unchanged(self) -> None:
         self._whole.check_unchanged()

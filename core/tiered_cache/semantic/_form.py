@@ -8,7 +8,16 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from ._vocabulary import BEFORE_NAMES, EVERYDAY, NAMES, NUMBERS, PHRASES, UNITS, VERBS
+from ._vocabulary import (
+    ABBREVIATIONS,
+    BEFORE_LITERALS,
+    EVERYDAY,
+    NUMBERS,
+    PHRASES,
+    TWO_SENSES,
+    UNITS,
+    VERBS,
+)
 
 
 def _any_of(words: Iterable[str]) -> str:
@@ -101,7 +110,6 @@ _SYNONYMS = _rules(
     (rf"{_FRAME}(?:sign out|logout)(?= of my |$)", r"\1log out"),
     (rf"{_FRAME}setup (?=(?:an?|the|my) )", r"\1set up "),
 )
-_PLACES = re.compile(r"\b(?:New York|New Zealand|Los Angeles|San Francisco|United States)\b")
 _AMOUNT = re.compile(rf"(?<= ){_any_of(NUMBERS)}(?= {_any_of(UNITS)})")
 
 
@@ -142,10 +150,13 @@ def _applied(rules: list[tuple[re.Pattern[str], str]], text: str) -> str:
 
 
 def _without_idle_capitals(prose: str) -> str:
-    words = _PLACES.sub(lambda found: found[0].lower(), prose).split(" ")
+    words = prose.split(" ")
     bare = [word.lower().rstrip(",.?!") for word in words]
     capitals = [word[0].isupper() for word in prose.split() if word[:1].isalpha()]
     uniform = all(capitals) and len(capitals) >= (3 if prose.isupper() else 4)
+
+    def is_repeated(at: int) -> bool:
+        return not uniform and bare.count(bare[at]) > 1
 
     def idle(at: int) -> bool:
         word, before = bare[at], bare[at - 1] if at else ""
@@ -153,10 +164,14 @@ def _without_idle_capitals(prose: str) -> str:
             return True
         if word == "i" or word.startswith("i'"):  # alone, it may be a numeral or a variable
             return uniform or word != "i" or bool(_BEFORE_I.search(before))
-        if uniform:
-            return word in EVERYDAY or word in NAMES
-        listed = (word in NAMES and before in BEFORE_NAMES) or f"{before} {word}" in PHRASES
-        return listed and bare.count(word) == 1  # two spellings of it may be the point
+        if (at == 0 and uniform) or (f"{before} {word}" in PHRASES and not is_repeated(at)):
+            return True
+        # Two spellings of one word may be the point.
+        if word in TWO_SENSES or before in BEFORE_LITERALS or is_repeated(at):
+            return False
+        if uniform and prose.isupper():
+            return word not in ABBREVIATIONS and (word in EVERYDAY or len(word) > 3)
+        return words[at] == words[at].capitalize() and (len(word) > 3 or word in EVERYDAY)
 
     return " ".join(word.lower() if idle(at) else word for at, word in enumerate(words))
 

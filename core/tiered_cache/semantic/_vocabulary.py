@@ -39,28 +39,26 @@ LANGUAGES = _words(
     polish portuguese romanian russian spanish swahili swedish thai turkish ukrainian vietnamese"""
 )
 
-# Names that mean nothing else in lower case, unlike Turkey, China, March or Apple.
-NAMES = (LANGUAGES - {"polish", "danish"}) | _words(
-    """monday tuesday wednesday thursday friday saturday sunday christmas easter
-    january february april june july september october november december
-    africa america antarctica asia europe argentina australia austria belgium brazil canada
-    colombia denmark egypt england finland france germany greece iceland india indonesia iran iraq
-    ireland israel italy japan kenya korea mexico netherlands nigeria norway pakistan peru poland
-    portugal russia scotland spain sweden switzerland thailand ukraine vietnam uk usa eu
-    amsterdam athens atlanta bangkok barcelona beijing berlin boston california chicago dallas
-    delhi denver dubai dublin florida hawaii houston istanbul lisbon london madrid miami moscow
-    mumbai oslo paris prague rome seattle seoul singapore sydney texas tokyo toronto vienna
-    everest jupiter neptune saturn einstein shakespeare mozart beethoven
-    bluetooth facebook github gmail google instagram ipad iphone javascript kubernetes linux
-    mastercard microsoft netflix paypal spotify whatsapp wi-fi wifi youtube
-    cpu dna faq gpu iban pdf sms usb vpn celsius fahrenheit"""
+# Each is a name with a capital, and something else without.
+TWO_SENSES = _words(
+    """turkey china chad guinea jordan jersey japan morocco cologne champagne bath nice reading
+    mobile phoenix buffalo queens polish danish march may august lent advent apple amazon alphabet
+    shell target gap subway slack zoom teams windows word office access outlook notion square
+    stripe chase visa mint orange blackberry jaguar mustang dodge ram ford mercury earth sun moon
+    python java ruby rust swift dart react spring pandas bill mark will rose pat sue bob jack nick
+    frank grant grace hope faith bush trump brown smith cook gates jobs god congress house queen
+    king frozen cats friends time nature science catholic conservative liberal labour republican"""
 )
-
-# Elsewhere, as in "a folder called paris", a name may be meant letter by letter.
-BEFORE_NAMES = _words("a about an and at for from in is learn my of on the to use visit was with")
+# Each is an abbreviation in capitals, and a word without.
+ABBREVIATIONS = _words("us it who led ram cat sat act aids add map rest soap gas pet ice cap arm")
 # In these, a word has only one of its senses.
 PHRASES = frozenset(
-    {"an atm", "in excel", "in java", "in python", "my account", "my id", "my password", "my pin"}
+    {"an atm", "in excel", "in java", "in python", "my id", "my password", "my pin"}
+)
+# After one of these, a word may be meant letter by letter.
+BEFORE_LITERALS = _words(
+    """called named titled name word folder file directory variable function class table column
+    field key flag branch command password username code tag letter string type"""
 )
 
 NUMBERS = dict(
