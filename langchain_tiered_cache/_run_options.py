@@ -46,9 +46,9 @@ def carry_options() -> None:
                 wrap(kind, name, streams_keep_options)
 
 
-def _descendants(kind: type) -> Iterator[type]:
+def _descendants(kind: Any) -> Iterator[type]:
     yield kind
-    for child in type.__subclasses__(kind):
+    for child in kind.__subclasses__():
         yield from _descendants(child)
 
 

@@ -1,12 +1,11 @@
 """Each page's examples run, and its links lead somewhere."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from support.examples import run_example
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,20 +20,7 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page, provider, tmp_path, request):
-    program = examples(page)
-    if "Semantic(" in program:
-        request.getfixturevalue("embedding_model")
-    script = tmp_path / "example.py"
-    # An example's local model is played by the provider too.
-    script.write_text("import support\n" + program.replace("http://127.0.0.1:8080", provider.url))
-    endpoints = dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), provider.url)
-    environment = (
-        os.environ | endpoints | {"OPENAI_API_KEY": "key", "PYTHONPATH": str(ROOT / "tests")}
-    )
-    done = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    run_example(examples(page), provider, tmp_path, request)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -61,5 +61,6 @@ async def _store(engine: Engine, rt: Runtime, tickets: list[Ticket[T]]) -> None:
             made.append((ticket, engine.entry_for(ticket, ticket.reply, share=len(tickets))))
         except Exception as error:
             engine.not_stored(error, ticket.request)
-    if packed := made and [engine.stack.pack(e) for e in await engine.admitted(rt, made) if e]:
+    entries = await engine.admitted(rt, made) if made else []
+    if packed := [engine.stack.pack(entry) for entry in entries if entry]:
         await engine.stack.write(rt, packed, engine.stack.links_for(packed[0].entry.kind))

@@ -28,7 +28,7 @@ _EVENTS = _ON_PATHS.union(_ELSEWHERE)
 _SELF_SERVING = words(
     """importlib _frozen_importlib _frozen_importlib_external linecache logging mimetypes netrc
     platform distro ssl zoneinfo uuid ctypes tempfile botocore google huggingface_hub nltk
-    tiktoken tiktoken_ext transformers truststore langsmith"""
+    tiktoken tiktoken_ext transformers truststore langsmith tiered_cache"""
 )
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 
@@ -97,20 +97,27 @@ class FileWatch:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and (watches := _watches.get()) and not _is_self_serving(sys._getframe(1)):
-        for watch in watches:
+    if event in _EVENTS and (watches := _watches.get()):
+        libraries = _libraries_at_work(sys._getframe(1))
+        is_setting = str(arguments[0]).startswith(os.path.expanduser(f"~{os.sep}."))
+        is_own_affair = libraries & _SELF_SERVING or (
+            libraries - sys.stdlib_module_names and is_setting
+        )
+        for watch in () if is_own_affair else watches:
             watch.hear(event, arguments)
 
 
-def _is_self_serving(frame: FrameType | None) -> bool:
-    """Say whether a library acts for itself, between the application's code and here."""
+def _libraries_at_work(frame: FrameType | None) -> set[str]:
+    """Return the packages that stand between the application's code and a frame."""
+    found = set()
     while frame and is_installed(module := frame.f_globals.get("__name__", "")):
-        if module.startswith("tiered_cache."):  # it opens a file, or it called the work
-            return str(module).startswith(("tiered_cache.tiers", "tiered_cache.semantic", __name__))
-        if package_of(module) in _SELF_SERVING:
-            return True
+        if module.startswith(("tiered_cache.tiers", "tiered_cache.semantic", __name__)):
+            return {"tiered_cache"}
+        if package_of(module) == "tiered_cache":  # it called the work
+            break
+        found.add(package_of(module))
         frame = frame.f_back
-    return False
+    return found
 
 
 @cache

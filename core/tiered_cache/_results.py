@@ -15,7 +15,7 @@ _ID_TYPES = (str, UUID, date)
 
 
 class FunctionResult(Call[T]):
-    _request: object = None
+    _request: Any = None
     """The request or the arguments, as given. An id among them is in the key, and is kept."""
 
     def pack(self, reply: T) -> Packed:

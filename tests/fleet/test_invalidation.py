@@ -26,7 +26,8 @@ ASKERS = {
         ({"tag": "acme"}, set()),
     ],
 )
-def test_it_ends_just_what_it_names_at_once(cache, model, what, ended):
+def test_it_ends_just_what_it_names_at_once(model, what, ended):
+    cache = Cache(require_tenant=False)
     for request, options in ASKERS.items():
         cache.get_or_compute(request, model, **options)
     cache.invalidate(**what)
@@ -170,7 +171,7 @@ def test_purge_erases_a_tenants_bytes_from_every_tier(instance, tmp_path):
 
 
 def test_purge_erases_an_evicted_answer_from_the_disks_log(tmp_path):
-    cache = Cache(disk=tmp_path / "cache.db")
+    cache = Cache(disk=tmp_path / "cache.db", require_tenant=False)
     cache.get_or_compute("q", lambda: "ACME-DATA", tenant="acme", ttl=0.01)
     time.sleep(0.02)
     cache.get_or_compute("other", lambda: "this write reclaims the expired row")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 from langchain_tiered_cache import cached, explain
 from support.models import LANGCHAIN, LEGACY, chat_model, legacy_llm
 from support.provider import Reply
-from tiered_cache import Cache
+from tiered_cache import Cache, Policy
 from tiered_cache._reading._neutral import overriding_arguments
 
 each_provider = pytest.mark.parametrize("name", LANGCHAIN)
@@ -176,7 +176,8 @@ NOT_IN_THE_KEY = {
 @pytest.mark.parametrize(
     ("build", "name"), [*((chat_model, n) for n in LANGCHAIN), *((legacy_llm, n) for n in LEGACY)]
 )
-def test_every_field_changes_the_key_unless_listed(build, name, provider, cache):
+def test_every_field_changes_the_key_unless_listed(build, name, provider):
+    cache = Cache(policy=Policy(share_across_keys=True))
     model = build(provider.url, name)
     original, listed = (
         explain(model, "q", cache=cache).key,

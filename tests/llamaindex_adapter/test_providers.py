@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from llamaindex_tiered_cache import cached, explain
 from support.models import LLAMAINDEX, index_llm
 from support.provider import Reply
-from tiered_cache import Cache
+from tiered_cache import Cache, Policy
 
 pytestmark = pytest.mark.parametrize("name", LLAMAINDEX)
 
@@ -130,7 +130,8 @@ NOT_IN_THE_KEY = {
 }
 
 
-def test_every_field_changes_the_key_unless_listed(name, provider, cache):
+def test_every_field_changes_the_key_unless_listed(name, provider):
+    cache = Cache(policy=Policy(share_across_keys=True))
     llm = cached(index_llm(provider.url, name), cache)
     original, listed = explain(llm, QUESTION).key, " ".join(NOT_IN_THE_KEY.values()).split()
     assert original

@@ -27,7 +27,7 @@ def in_scratch_folder(monkeypatch, tmp_path):
 
 @pytest.fixture
 def filled(fleet, model):
-    cache = Cache(**fleet)
+    cache = Cache(**fleet, require_tenant=False)
     cache.get_or_compute("a", model, tags=["pricing"])
     cache.get_or_compute("b", model, tags=["pricing"], tenant="acme")
     cache.get_or_compute("c", model, tenant="acme")
@@ -37,7 +37,8 @@ def filled(fleet, model):
 @pytest.fixture
 def left(filled, fleet, served):
     def names():
-        cache, tenants = Cache(**fleet), {"a": None, "b": "acme", "c": "acme", "d": None}
+        cache = Cache(**fleet, require_tenant=False)
+        tenants = {"a": None, "b": "acme", "c": "acme", "d": None}
         return "".join(name for name in tenants if served(cache, name, tenant=tenants[name]))
 
     return names

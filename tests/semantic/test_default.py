@@ -137,6 +137,8 @@ REWORDINGS = [
     ["My card isn't working.", "my card is not working"],
     ["What is 2 + 2?", "what's 2 + 2", "Excuse me, what is 2 + 2? Thanks in advance!"],
     ["How do I change my PIN?", "how can i update my pin"],
+    ["Who wrote Hamlet?", "who wrote hamlet"],
+    ["What is your refund policy?", "WHAT IS YOUR REFUND POLICY"],
     ["Is it cold in New York?", "is it cold in new york"],
     ["I can't log in", "I cannot log in.", "i cant log in"],
     ["I'd like to close my account", "I want to close my account, please."],
