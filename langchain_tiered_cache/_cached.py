@@ -1,10 +1,8 @@
 """`cached` and `explain`."""
 
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from langchain_core.embeddings import Embeddings
-from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import (
@@ -21,16 +19,16 @@ from langchain_core.runnables.configurable import DynamicRunnable, RunnableConfi
 from langchain_core.tools import BaseTool
 
 from tiered_cache import Cache, ConfigurationError, Explanation
-from tiered_cache.adapter import Binding, Recast, binding_of, plain, recast
+from tiered_cache.adapter import Binding, Recast, binding_of, harmless_copy, plain, recast
 
-from . import _rejections
-from ._calls import ChatCall, CompletionCall
+from . import _compat
+from ._calls import ChatCall, CompletionCall, Step
 from ._embeddings import CachedEmbeddings
 from ._hook import TieredCache
-from ._internals import normalize_messages
-from ._models import CachedChatModel, CachedLLM, Carrier
 from ._pipelines import CachedAsChain, CachedRunnable, CachedStep
 from ._run_calls import RunCall
+from ._views import binding_for
+from ._wrappers import install
 
 T = TypeVar("T")
 
@@ -58,21 +56,15 @@ def cached(
             code within reads besides its input, and for whatever cannot be read.
         options: Defaults for `tiered_cache.options`, such as `ttl` and `tags`.
     """
-    _rejections.watch_chains()
+    install()
     return cast(T, _cached(thing, Binding(cache, name, depends_on, **options)))
 
 
 def _cached(thing: Any, binding: Binding) -> Any:
-    if isinstance(thing, BaseChatModel):
-        limiter = thing.rate_limiter or getattr(thing.cache, "rate_limiter", None)
-        model = recast(thing, CachedChatModel)
-        vars(model).update(cache=Carrier(binding, limiter), rate_limiter=None)
+    if isinstance(thing, BaseChatModel | BaseLLM):
+        model = harmless_copy(thing)
+        vars(model).update(cache=TieredCache._bound(binding))
         return model
-    if isinstance(thing, BaseLLM):
-        llm, hook = recast(thing, CachedLLM), TieredCache(binding.cache)
-        hook.binding = binding
-        vars(llm).update(cache=hook)
-        return llm
     if isinstance(thing, Embeddings):
         return recast(thing, CachedEmbeddings, binding)
     if _is_model_factory(thing):
@@ -196,16 +188,16 @@ def explain(
 
 
 def _explain_model(model: Any, input: Any, config: Any, cache: Any, kwargs: Any) -> Explanation:
-    own = get_llm_cache() if model.cache in (None, True) else model.cache
-    binding = Binding(cache) if cache else getattr(own, "binding", None)
-    if not isinstance(binding, Binding):
+    binding = Binding(cache) if cache else binding_for(model)
+    if binding is None:
         return Explanation(None, "the model has no TieredCache, and there is no global one for it")
-    metadata = config.get("metadata", {}) | (model.metadata or {})
-    run = SimpleNamespace(metadata=metadata, parent_run_id=None)
+    if name := _compat.moved():
+        return Explanation(None, f"this version of LangChain has moved `{name}`")
+    run = Step.of(model, config)
     prompt, stop = model._convert_input(input), kwargs.pop("stop", None)
     if isinstance(model, BaseLLM):
         return binding.explain(
             CompletionCall(binding, model, prompt.to_string(), stop, kwargs, run)
         )
-    messages = normalize_messages(prompt.to_messages())
+    messages = _compat.normalize_messages(prompt.to_messages())
     return binding.explain(ChatCall(binding, model, messages, stop, kwargs, run))

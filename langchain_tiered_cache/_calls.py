@@ -2,38 +2,67 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.outputs import (
     ChatGenerationChunk,
     GenerationChunk,
 )
+from langchain_core.runnables import ensure_config
 
 from tiered_cache import Policy, Request
 from tiered_cache.adapter import (
     Binding,
+    Delivery,
     Keyer,
     Marker,
     ModelCall,
+    Options,
     Packed,
+    Reader,
     Receipt,
+    SampledCall,
     StreamCall,
     Uncacheable,
     check_not_empty,
     check_reply,
+    current_options,
     trimmed,
 )
 
-from . import _generations, _rejections
+from . import _generations
+from ._batches import COPY, current_batch
 from ._chunks import snapshot
 from ._generations import Generations
 from ._messages import canonical_messages
 from ._run_options import under_metadata
+from ._run_settings import own_metadata
+from ._runs import log_of, parent_in
 
-_FOR_TRACING = ("ls_structured_output_format", "structured_output_format")
+FOR_TRACING = ("ls_structured_output_format", "structured_output_format")
 
 
-class _GenerationCall(ModelCall[Generations], StreamCall[Generations, Any]):
+class Step(NamedTuple):
+    """What a call needs of its run, where LangChain does not hand over the run's manager."""
+
+    metadata: dict[str, Any]
+    parent_run_id: object
+
+    @classmethod
+    def of(cls, model: Any, config: Any) -> "Step":
+        config = ensure_config(config)
+        inherited = getattr(config["callbacks"], "metadata", {})
+        return cls(inherited | config["metadata"] | (model.metadata or {}), parent_in(config))
+
+
+class _GenerationCall(
+    ModelCall[Generations], SampledCall[Generations], StreamCall[Generations, Any]
+):
+    """Args:
+    run: A callback manager, or a `Step`.
+    block: The options of the block that asked for it, if that is not the present one.
+    """
+
     def __init__(
         self,
         binding: Binding,
@@ -42,25 +71,40 @@ class _GenerationCall(ModelCall[Generations], StreamCall[Generations, Any]):
         stop: Any,
         arguments: dict[str, Any],
         run: Any,
+        block: Options | None = None,
     ) -> None:
         _generations.restore_ids(model, input, arguments)
-        if arguments or stop is not None:
-            arguments = {
-                name: value for name, value in arguments.items() if name not in _FOR_TRACING
-            }
-            arguments |= {} if stop is None else {"stop": stop}
-        metadata, nested = (run.metadata, run.parent_run_id is not None) if run else ({}, False)
-        options = binding.options(lambda block: under_metadata(block, metadata, nested))
-        super().__init__(binding, model, arguments, options)
+        arguments = (
+            {n: v for n, v in arguments.items() if n not in FOR_TRACING} if arguments else {}
+        )
+        if stop is not None:
+            arguments["stop"] = stop
+        options, parent = block or current_options(), run.parent_run_id
+        if metadata := run.metadata:
+            options = under_metadata(options, metadata, parent is not None)
+            self.copy = copy if type(copy := metadata.get(COPY)) is int else 0
+        super().__init__(binding, model, arguments, binding.over_defaults(options))
         self.input = input
         self.run = run
+        self.batch = current_batch.get()
+        if parent is not None:
+            self.log = log_of(parent)
         self._chunks: list[Any] = []
+
+    def run_settings(self, reader: Reader) -> list[object]:
+        """A model class of the user's own may read its run's metadata."""
+        found, words = super().run_settings(reader), reader.words
+        if "run_manager" in words and "metadata" in words:
+            found.append(reader.given("metadata", own_metadata(self.run.metadata, words)))
+        return found
 
     def record(self, chunk: Any) -> None:
         self._chunks.append(snapshot(chunk))
 
     def delivered(self, receipt: Receipt, reply: Generations) -> None:
-        _rejections.note(self.run.parent_run_id, receipt, reply[0].text)
+        if self.log:
+            id = getattr(getattr(reply[0], "message", None), "id", None)
+            self.log.deliveries.append(Delivery(receipt, reply[0].text, id, self.run.parent_run_id))
 
     @abstractmethod
     def streamed(self) -> bool: ...
@@ -76,19 +120,23 @@ class _GenerationCall(ModelCall[Generations], StreamCall[Generations, Any]):
 
 class ChatCall(_GenerationCall):
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
-        if self.run is None:
-            raise Uncacheable("unidentified", "the run's metadata cannot be seen")
         return self.request(keyer, policy, "chat", canonical_messages(self.input, keyer, policy))
 
     def streamed(self) -> bool:
         """`invoke` streams too, when the model or a callback asks for it."""
-        asked = {"async_api": True, "run_manager": self.run, **self.arguments}
+        asked = {"async_api": True, "run_manager": self._manager, **self.arguments}
         return bool(self._chunks or self.model._should_stream(**asked) or self.streams_events(True))
+
+    @property
+    def _manager(self) -> Any:
+        return None if type(self.run) is Step else self.run
 
     def streams_events(self, async_api: bool) -> bool:
         """A callback wants content-block events, which older versions of LangChain lack."""
         wanted = getattr(self.model, "_should_use_protocol_streaming", None)
-        return bool(wanted and wanted(async_api=async_api, run_manager=self.run, **self.arguments))
+        return bool(
+            wanted and wanted(async_api=async_api, run_manager=self._manager, **self.arguments)
+        )
 
     def pack(self, reply: Generations) -> Packed:
         self._check(reply)

@@ -9,6 +9,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, Generati
 
 from tiered_cache.adapter import assemble, pieces
 
+_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
+
 
 def snapshot(value: Any) -> Any:
     """Copy a chunk's containers, which LangChain and the reader both go on to change."""
@@ -42,10 +44,20 @@ def message_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
     metadata = message.response_metadata
     # Each chunk needs these to be read as blocks, and LangChain does not add them up.
     shared = {key: metadata[key] for key in ("model_provider", "output_version") if key in metadata}
-    for content in _content_pieces(message.content):
+    # A model thinks before it answers.
+    extras = dict(message.additional_kwargs)
+    thoughts = [
+        {name: part}
+        for name in _THOUGHTS
+        if (thought := extras.get(name) and extras.pop(name))
+        for part in (pieces(thought) if type(thought) is str else [thought])
+    ]
+    blank: Any = "" if isinstance(message.content, str) else []
+    parts = [(blank[:], thought) for thought in thoughts]
+    for content, thought in parts + [(piece, {}) for piece in _content_pieces(message.content)]:
         fields = {
             "content": content,
-            "additional_kwargs": {},
+            "additional_kwargs": thought,
             "response_metadata": dict(shared),
             "type": "AIMessageChunk",
             "id": message.id,
@@ -56,8 +68,8 @@ def message_chunks(message: AIMessage) -> Iterator[AIMessageChunk]:
         yield assemble(AIMessageChunk, fields)
     calls = [(call, json.dumps(call["args"])) for call in message.tool_calls]
     yield AIMessageChunk(
-        content="" if isinstance(message.content, str) else [],
-        additional_kwargs=message.additional_kwargs,
+        content=blank,
+        additional_kwargs=extras,
         response_metadata=metadata,
         name=message.name,
         id=message.id,

@@ -18,26 +18,30 @@ from tiered_cache.adapter import (
     Uncacheable,
 )
 
-from ._internals import comes_from_langchain
+from . import _compat
 
 _REMEMBERED_MISSES = 256
+
+
+def _doubt(prompt: str, llm_string: str) -> str | None:
+    """LangChain's own two strings can lack the model's name, its endpoint and its arguments."""
+    if name := _compat.moved():
+        return f"this version of LangChain has moved `{name}`. Upgrade tiered-cache"
+    if prompt.startswith('[{"lc"') or llm_string.startswith("[('") or "}---[" in llm_string:
+        return "the model behind this look-up is hidden. Give LangChain the TieredCache itself"
+    return None
 
 
 class _OpaqueCall(Call[Sequence[Generation]]):
     coalesces = False
 
-    def __init__(self, prompt: str, llm_string: str, options: Options, trusted: bool) -> None:
+    def __init__(self, prompt: str, llm_string: str, options: Options) -> None:
         self.options = options
         self._strings = [prompt, llm_string]
-        self._trusted = trusted
 
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
-        if not self._trusted:
-            raise Uncacheable(
-                "unidentified",
-                "the model behind this look-up cannot be seen. Call TieredCache directly from "
-                "LangChain, upgrade tiered-cache, or use cached(model, cache)",
-            )
+        if doubt := _doubt(*self._strings):
+            raise Uncacheable("unidentified", doubt)
         return Request("opaque", None, "", {}, keyer.flatten(self._strings))
 
     def pack(self, reply: Sequence[Generation]) -> Packed:
@@ -59,7 +63,7 @@ class OpaqueStrings:
         self, rt: Runtime, prompt: str, llm_string: str
     ) -> Sequence[Generation] | None:
         options = self._binding.options()
-        call = _OpaqueCall(prompt, llm_string, options, not comes_from_langchain(llm_string))
+        call = _OpaqueCall(prompt, llm_string, options)
         ticket = await self._binding.engine.look_up(rt, call, sees_failure=False)
         if ticket.storable:
             if len(self._misses) >= _REMEMBERED_MISSES:
@@ -71,11 +75,11 @@ class OpaqueStrings:
         self, rt: Runtime, prompt: str, llm_string: str, generations: Sequence[Generation]
     ) -> None:
         engine, options = self._binding.engine, self._binding.options()
-        if options.mode == "bypass" or comes_from_langchain(llm_string):
+        if options.mode == "bypass" or _doubt(prompt, llm_string):
             return
         ticket = self._misses.pop((prompt, llm_string, options), None)
         if ticket is None:
-            call = _OpaqueCall(prompt, llm_string, options.merged({"mode": "refresh"}), True)
+            call = _OpaqueCall(prompt, llm_string, options.merged({"mode": "refresh"}))
             ticket = await engine.look_up(rt, call, sees_failure=False)
             ticket.replaces = False  # or each update would rewrite the ledger
         await engine.store(rt, ticket, generations)

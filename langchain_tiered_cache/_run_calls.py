@@ -6,23 +6,34 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from tiered_cache.adapter import Binding, Flat, PipelineCall, Reader, Receipt, tagged
+from tiered_cache.adapter import (
+    Binding,
+    Delivery,
+    Flat,
+    PipelineCall,
+    Reader,
+    Receipt,
+    current_options,
+    tagged,
+)
 
-from . import _rejections
+from ._batches import current_batch
 from ._echoes import mapped
 from ._messages import canonical_messages
 from ._run_options import under_config
 from ._run_results import RunResult
 from ._run_settings import run_settings, tool_runtime
+from ._runs import log_of, parent_in
 
 
 class RunCall(PipelineCall[Any], RunResult):
     def __init__(
         self, binding: Binding, kind: str, runnable: object, input: object, config: Any
     ) -> None:
-        options = binding.options(lambda block: under_config(block, config))
+        options = binding.over_defaults(under_config(current_options(), config))
         super().__init__(binding, kind, runnable, input, options)
         RunResult.__init__(self, config)
+        self.log, self.batch = log_of(parent_in(config)), current_batch.get()
         self._had_id: dict[int, bool] = {}
 
     def observing(self) -> AbstractContextManager[None]:
@@ -52,6 +63,6 @@ class RunCall(PipelineCall[Any], RunResult):
         return mapped([self.input, run_settings(self.config, words)], canonical)
 
     def delivered(self, receipt: Receipt, reply: Any) -> None:
-        if isinstance(reply, str | AIMessage) and self._kind == "runnable":
-            run_id = getattr(self.config["callbacks"], "parent_run_id", None)
-            _rejections.note(run_id, receipt, reply if isinstance(reply, str) else reply.text)
+        if self.log and isinstance(reply, str | AIMessage) and self._kind == "runnable":
+            text, id = (reply, None) if isinstance(reply, str) else (reply.text, reply.id)
+            self.log.deliveries.append(Delivery(receipt, text, id, parent_in(self.config)))

@@ -26,10 +26,7 @@ def run_settings(config: Any, words: Collection[str]) -> dict[str, Any]:
         found.pop("thread_id", None)
     if any(word in words for word in _CONFIGS):
         if "metadata" in words:
-            metadata = config["metadata"].items()
-            found["(metadata)"] = by_name(
-                {k: v for k, v in metadata if k in words or not k.startswith(_TRACING)}
-            )
+            found["(metadata)"] = own_metadata(config["metadata"], words)
         found |= {f"({n})": config.get(n) for n in ("tags", "run_name") if n in words}
     for name in ("context", "previous"):
         if runtime is not None and (value := getattr(runtime, name)) is not None:
@@ -39,6 +36,10 @@ def run_settings(config: Any, words: Collection[str]) -> dict[str, Any]:
     if "interrupt" in words and runtime is not None:
         raise Uncacheable("server_state", "it may interrupt the graph to ask a person")
     return by_name(found)
+
+
+def own_metadata(metadata: dict[str, Any], words: Collection[str]) -> dict[str, Any]:
+    return by_name({k: v for k, v in metadata.items() if k in words or not k.startswith(_TRACING)})
 
 
 def tool_runtime(runtime: Any, words: Collection[str]) -> list[object]:

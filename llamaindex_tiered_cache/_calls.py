@@ -10,16 +10,20 @@ from llama_index.core.base.llms.types import (
     ChatResponse,
     CompletionResponse,
     TextBlock,
+    ThinkingBlock,
 )
 
 from tiered_cache import Policy, Request
 from tiered_cache.adapter import (
     MARKER,
+    Delivery,
     Keyer,
     Marker,
     ModelCall,
     Owned,
     Packed,
+    Receipt,
+    SampledCall,
     Scrubber,
     StreamCall,
     Uncacheable,
@@ -37,15 +41,22 @@ from tiered_cache.adapter import (
 from ._endings import StreamEnding, notes_of
 from ._messages import canonical_messages
 from ._observer import Observer
+from ._runs import current_log, current_step
 
 DETECTED_WINDOW = "_detected_window"
 
 
-class LLMCall(ModelCall[Any]):
+class LLMCall(ModelCall[Any], SampledCall[Any]):
     def __init__(self, llm: Any, input: Any, arguments: Mapping[str, Any]) -> None:
         binding = binding_of(llm)
         super().__init__(binding, llm, arguments, binding.options())
         self.input = input
+        self.log, self._step = current_log(), current_step()
+
+    def delivered(self, receipt: Receipt, reply: Any) -> None:
+        if self.log:
+            text = _text_of(reply) if isinstance(reply, ChatResponse | CompletionResponse) else ""
+            self.log.deliveries.append(Delivery(receipt, text, None, self._step))
 
     def adjusted(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Ollama's -1 becomes the server's figure on first use, which must not move the key."""
@@ -113,21 +124,32 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
         return self._last
 
     def replay(self, reply: Any) -> Iterator[Any]:
+        """The thoughts come first, and each chunk holds all that has come so far."""
+        marker = {MARKER: reply.additional_kwargs[MARKER]}
+        reply.additional_kwargs.pop("thinking_delta", None)
+        message = getattr(reply, "message", None)
+        thoughts: list[Any] = []
+
+        def chunk(delta: str, text: str, blocks: list[Any], **notes: str) -> Any:
+            fields = {"delta": delta, "raw": reply.raw, "additional_kwargs": marker | notes}
+            if message is None:
+                return assemble(CompletionResponse, fields | {"text": text})
+            if text:
+                blocks = [*blocks, assemble(TextBlock, {"block_type": "text", "text": text})]
+            said = {"role": message.role, "additional_kwargs": {}, "blocks": blocks}
+            return assemble(ChatResponse, fields | {"message": assemble(ChatMessage, said)})
+
+        for block in message.blocks if message else ():
+            if type(block) is ThinkingBlock:
+                so_far = ""
+                for delta in pieces(block.content or ""):
+                    partial = block.model_copy(update={"content": (so_far := so_far + delta)})
+                    yield chunk("", "", [*thoughts, partial], thinking_delta=delta)
+                thoughts.append(block)
         *deltas, last = [*pieces(_text_of(reply))] or [""]
         so_far = ""
         for delta in deltas:
-            so_far += delta
-            fields = {
-                "delta": delta,
-                "raw": reply.raw,
-                "additional_kwargs": {MARKER: reply.additional_kwargs[MARKER]},
-            }
-            if isinstance(reply, CompletionResponse):
-                yield assemble(CompletionResponse, fields | {"text": so_far})
-            else:
-                blocks = [assemble(TextBlock, {"block_type": "text", "text": so_far})]
-                message = {"role": reply.message.role, "additional_kwargs": {}, "blocks": blocks}
-                yield assemble(ChatResponse, fields | {"message": assemble(ChatMessage, message)})
+            yield chunk(delta, so_far := so_far + delta, thoughts)
         reply.delta = last
         yield reply
 

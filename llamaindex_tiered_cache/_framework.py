@@ -15,6 +15,8 @@ from llama_index.core.vector_stores.types import BasePydanticVectorStore
 
 from tiered_cache.adapter import Documents, Framework, Holdings, Role, keeping_options, wrap
 
+from ._runs import follow_runs
+
 
 class _LlamaIndex(Framework):
     packages = ("llama_index", "workflows")
@@ -93,3 +95,4 @@ def _keeping_options(original: Any) -> Callable[..., None]:
 FRAMEWORK = _LlamaIndex()
 wrap(StreamingResponse, "__init__", _keeping_options)
 wrap(AsyncStreamingResponse, "__init__", _keeping_options)
+follow_runs()

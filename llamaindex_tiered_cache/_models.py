@@ -1,28 +1,21 @@
 """The methods of a cached LLM, and of a cached embedder."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 from tiered_cache.adapter import (
-    ASYNCIO,
-    BLOCKING,
     Embedding,
     Recast,
-    Receipt,
-    Runtime,
     Vector,
-    as_async,
     astream,
     binding_of,
-    collecting,
-    drive,
     keeping_options,
     plain,
     stream,
 )
 
 from ._calls import DETECTED_WINDOW, ChatCall, CompletionCall, StructuredCall
+from ._runs import hand_on_reply
 
 
 def _chat(llm: Recast, method: str, messages: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -44,18 +37,6 @@ def _structured(
     call = StructuredCall(llm, (output_cls, prompt, values), llm_kwargs or {})
     # A copy: providers add to it, which would change the caller's next request.
     return call, partial(call.live, method, output_cls, prompt, dict(llm_kwargs or {}), **values)
-
-
-async def _unless_rejected(rt: Runtime, predict: Callable[[], Awaitable[str]]) -> str:
-    """If the output parser fails, drop the reply that it was given."""
-    receipts: list[Receipt] = []
-    try:
-        with collecting(receipts):
-            return await predict()
-    except Exception:
-        for receipt in receipts:
-            await receipt.reject(rt)
-        raise
 
 
 class CachedLLM(Recast):
@@ -123,11 +104,14 @@ class CachedLLM(Recast):
         return keeping_options(await super().astream_structured_predict(*args, **kwargs))  # type: ignore[misc]
 
     def predict(self, prompt: Any, **values: Any) -> str:
-        predict = partial(super().predict, prompt, **values)  # type: ignore[misc]
-        return drive(_unless_rejected(BLOCKING, as_async(predict)))
+        text: str = super().predict(prompt, **values)  # type: ignore[misc]
+        hand_on_reply()
+        return text
 
     async def apredict(self, prompt: Any, **values: Any) -> str:
-        return await _unless_rejected(ASYNCIO, partial(super().apredict, prompt, **values))  # type: ignore[misc]
+        text: str = await super().apredict(prompt, **values)  # type: ignore[misc]
+        hand_on_reply()
+        return text
 
 
 class CachedEmbedding(Recast):

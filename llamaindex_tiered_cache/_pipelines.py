@@ -43,6 +43,7 @@ from tiered_cache.adapter import (
 )
 
 from ._observer import Observer
+from ._runs import current_log
 
 _EMPTY = "Empty Response"
 
@@ -56,6 +57,7 @@ class _Call(PipelineCall[Any]):
         binding = binding_of(pipeline)
         super().__init__(binding, kind, pipeline, input, binding.options())
         self.observer = Observer()
+        self.log = current_log()
 
     def observing(self) -> AbstractContextManager[None]:
         return self.observer.watching()

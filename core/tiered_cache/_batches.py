@@ -1,13 +1,14 @@
 """Many requests in one round trip to each tier, and one call for those that miss."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from typing import TypeVar
 
 from ._call import Call
 from ._engine import Engine
 from ._runtime import Runtime
 from ._stack import Found
-from ._ticket import Ticket
+from ._ticket import Ticket, collecting
 
 T = TypeVar("T")
 
@@ -64,3 +65,36 @@ async def _store(engine: Engine, rt: Runtime, tickets: list[Ticket[T]]) -> None:
     entries = await engine.admitted(rt, made) if made else []
     if packed := [engine.stack.pack(entry) for entry in entries if entry]:
         await engine.stack.write(rt, packed, engine.stack.links_for(packed[0].entry.kind))
+
+
+async def run_each(
+    engine: Engine,
+    rt: Runtime,
+    calls: Sequence[Call[T]],
+    compute: Callable[[list[int]], Awaitable[Sequence[T]]],
+) -> list[T]:
+    """Like `run_many`, for calls that may differ in anything, and that may be coalesced."""
+    tickets: list[Ticket[T]] = []
+    try:
+        for call in calls:
+            # Two batches that each waited for the other's requests would never start.
+            may_wait = all(ticket.hit for ticket in tickets)
+            tickets.append(await engine.look_up(rt, call, sees_failure=True, may_wait=may_wait))
+        missing = {index: ticket for index, ticket in enumerate(tickets) if not ticket.hit}
+        try:
+            with ExitStack() as stack:
+                for ticket in missing.values():
+                    stack.enter_context(collecting(ticket.sources))
+                    stack.enter_context(ticket.call.watching())
+                replies = await compute(list(missing)) if missing else []
+        except Exception:
+            if not all([await engine.fall_back(rt, ticket) for ticket in missing.values()]):
+                raise
+        else:
+            for ticket, reply in zip(missing.values(), replies, strict=False):
+                ticket.reply = reply
+                await engine.store(rt, ticket, reply)
+    finally:
+        for ticket in tickets:
+            ticket.abandon()
+    return [ticket.reply for ticket in tickets]

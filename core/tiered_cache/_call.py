@@ -71,6 +71,10 @@ class Call(ABC, Generic[T]):
         Raising `Uncacheable` turns the hit into a miss: the entry does not suit this caller.
         """
 
+    def repeat(self, key: bytes, request: Request) -> tuple[int, ...]:
+        """Count the request in its run or batch. Return its numbers, unless it is the first."""
+        return ()
+
     def watching(self) -> AbstractContextManager[object]:
         """Wrap the work of a miss, or each step of its stream."""
         return _UNWATCHED

@@ -18,7 +18,7 @@ from ._entry import Entry, Envelope
 from ._errors import CacheMiss, Uncacheable
 from ._events import Event, Events
 from ._flights import NoAnswer
-from ._keys import Keyer, Request, request_key
+from ._keys import Keyer, Request, repeat_key, request_key
 from ._ledger import Ledger, key_label, labels_of
 from ._ledger_keeper import LedgerKeeper
 from ._link import Link
@@ -163,6 +163,8 @@ class Engine:
         ticket, mode = Ticket(call), call.options.mode
         if not self.admit(ticket):
             return ticket
+        if repeat := call.repeat(ticket.key, ticket.request):
+            ticket.key, ticket.is_repeat = repeat_key(ticket.key, repeat), True
         if self.keeper.is_due(self.clock()):
             await self.keeper.current(rt)
         accept = partial(self.accept, ticket, sees_failure and mode == "use")
@@ -171,7 +173,8 @@ class Engine:
             if found := await self.stack.read(rt, [ticket.key], self.keeper.ledger, accept, links):
                 return self.served(ticket, found[ticket.key])
         ticket.ledger = await self.keeper.current(rt, for_stamp=True)
-        if self.matcher and mode != "refresh" and await self.matcher.serve(rt, ticket):
+        matcher = None if mode == "refresh" or ticket.is_repeat else self.matcher
+        if matcher and await matcher.serve(rt, ticket):
             return ticket
         if mode == "use" and call.coalesces:
             try:
@@ -262,8 +265,9 @@ class Engine:
             return
         name = self.stack.name(entry.key, entry.epoch)
         labels = [key_label(entry.key), *entry.labels, *ticket.labels]
-        tenant = ticket.call.options.tenant
-        ticket.issue(Receipt(self.stack, name, tenant, labels, entry.stamp, entry.deadline))
+        options = ticket.call.options
+        facts = labels, entry.stamp, entry.deadline, options.mode == "only"
+        ticket.issue(Receipt(self.stack, name, options.tenant, *facts))
 
     async def fall_back(self, rt: Runtime, ticket: Ticket[T]) -> bool:
         """After the model failed, put an old answer on the ticket if one is allowed."""
@@ -301,7 +305,7 @@ class Engine:
             await self.stack.write(rt, [outcome], self.stack.links_for(entry.kind))
             self._issue_receipt(ticket, entry)
             await self._coalescer.release(rt, ticket)
-            if self.matcher:
+            if self.matcher and not ticket.is_repeat:
                 await self.matcher.learn(rt, ticket, entry)
         except Exception as error:
             self.not_stored(error, ticket.request)

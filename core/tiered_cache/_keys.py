@@ -55,6 +55,10 @@ def request_key(request: Request, scope: object) -> bytes:
     return hashlib.sha256(Keyer.encode(whole)).digest()
 
 
+def repeat_key(key: bytes, repeat: tuple[int, ...]) -> bytes:
+    return hashlib.sha256(Keyer.encode((key, repeat))).digest()
+
+
 def tagged(tag: str, *parts: object) -> list[object]:
     """Mark parts as coming from a richer type. No user's list can equal the result."""
     return [Ext(0, tag.encode()), *parts]

@@ -32,6 +32,7 @@ class Options(Struct, frozen=True):
         shared: The tenant is `SHARED`, and `tenant` is None.
         co_tenant: A second tenant that the request may belong to. It then shares with neither.
         ttl: None when unset, and inf for ever.
+        repeat: The numbers of the repeated request that this one is a part of.
         doubt: The reason and the detail, if the request must go uncached because its options
             are not known for certain.
     """
@@ -45,6 +46,7 @@ class Options(Struct, frozen=True):
     has_mode: bool = False
     sample: int | None = None
     question: str | None = None
+    repeat: tuple[int, ...] = ()
     doubt: tuple[str, str] | None = None
 
     def merged(self, given: Mapping[str, Any]) -> "Options":

@@ -165,3 +165,10 @@ def _has_live_tool(tools: Any) -> bool:
         elif fields and "name" not in fields and not _CALLER_RUN_FIELDS.issuperset(fields):
             return True
     return False
+
+
+def is_deterministic(request: Request) -> bool:
+    """Say whether a model is asked for the same reply each time: at temperature 0, or by a seed."""
+    found = list(_watched(request.settings))
+    seeded = any(name.endswith("seed") and value != -1 for name, value in found)
+    return seeded or {value for name, value in found if name == "temperature"} == {0}

@@ -26,6 +26,8 @@ class Receipt(NamedTuple):
     labels: list[int]
     stamp: int
     deadline: float
+    is_replay: bool
+    """The mode forbids a model call, so nothing could take its place."""
 
     async def reject(self, rt: Runtime) -> None:
         """Erase a reply that its caller could not use.
@@ -66,6 +68,8 @@ class Ticket(Generic[T]):
     flight: Flight | None = None
     fallback: Found | None = None
     """An expired or nearly expired entry, to serve if the model fails."""
+    is_repeat = False
+    """An equal request came before it in its run, and it wants another answer."""
     probe: object = None
     """What the matcher made of the question, for when the reply is stored."""
 

@@ -1,11 +1,10 @@
 """Different requests never share an answer, and equal ones always do."""
 
-import asyncio
-
 import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.globals import set_llm_cache
 from langchain_core.language_models import LLM, FakeListChatModel
@@ -200,19 +199,16 @@ def test_a_model_that_changes_during_the_call_stores_nothing(provider, attach, c
     assert cache.stats().not_stored == {"changed": 1}
 
 
-def test_a_look_up_from_another_thread_fails_closed(provider, caplog):
-    class Threaded(TieredCache):
-        async def alookup(self, *args):
-            return await asyncio.to_thread(self.lookup, *args)
+def test_a_cache_that_hides_ours_fails_closed(provider, caplog):
+    class Relaying(InMemoryCache):
+        lookup, update = (ours := TieredCache()).lookup, ours.update
 
-        async def aupdate(self, *args):
-            return await asyncio.to_thread(self.update, *args)
-
-    set_llm_cache(Threaded())
+    set_llm_cache(Relaying())
     for name in ("llama3", "qwen"):
-        asyncio.run(chat_model(provider.url, "ollama", model=name).ainvoke("q"))
-    assert provider.calls == 2
-    assert "cannot be seen" in caplog.text
+        chat_model(provider.url, "ollama", model=name).invoke("q")
+        legacy_llm(provider.url, "ollama", model=name).invoke("q")
+    assert provider.calls == 4
+    assert "is hidden" in caplog.text
 
 
 texts = st.text("ab ", max_size=2)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from .._blocks import current_options, using
 from .._call import Call
@@ -135,7 +135,8 @@ class SurveyedCall(Call[T], Generic[T]):
 
     def watching(self) -> AbstractContextManager[object]:
         stack, ambient = ExitStack(), current_options()
-        if (owned := ambient.owned_like(self.options)) != ambient:  # for the calls within
+        owned = structs.replace(ambient.owned_like(self.options), repeat=self.options.repeat)
+        if owned != ambient:  # for the calls within
             stack.enter_context(using(owned))
         if self.survey:
             stack.enter_context(self._files.listening(vouched=self.survey.reader.vouched))

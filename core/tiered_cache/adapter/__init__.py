@@ -1,5 +1,6 @@
 """What the framework adapters are built from. Applications do not need it."""
 
+from .._batches import run_each
 from .._blocks import Tenants, current_options, keeping_options, using
 from .._call import MARKER, Call, Marker, Packed
 from .._errors import Uncacheable, require
@@ -9,8 +10,9 @@ from .._keys import Keyer, by_name, file_digest, tagged
 from .._media import content_at, contents_in
 from .._options import OPTION_NAMES, Options
 from .._reading._objects import Flat, Reader
-from .._reading._recast import BINDING, Recast, plain, recast
+from .._reading._recast import BINDING, Recast, harmless_copy, plain, recast
 from .._replies import check_not_empty, check_reply, endings, is_response, usage_in
+from .._runs import Delivery, RunLog
 from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
 from .._scrubber import Scrubber
 from .._ticket import Receipt, Ticket, collecting
@@ -21,8 +23,9 @@ from ._embeddings import Embedding, Vector
 from ._messages import CallIds, trimmed
 from ._models import ModelCall
 from ._pipelines import PipelineCall
+from ._repeats import SampledCall
 from ._streams import Relay, StreamCall, astream, pieces, stream
-from ._wrapping import streams_keep_options, wrap
+from ._wrapping import is_stock, streams_keep_options, wrap
 
 __all__ = [
     "ASYNCIO",
@@ -33,6 +36,7 @@ __all__ = [
     "Binding",
     "Call",
     "CallIds",
+    "Delivery",
     "Documents",
     "Embedding",
     "Flat",
@@ -50,7 +54,9 @@ __all__ = [
     "Receipt",
     "Relay",
     "Role",
+    "RunLog",
     "Runtime",
+    "SampledCall",
     "Scrubber",
     "StreamCall",
     "Tenants",
@@ -72,13 +78,16 @@ __all__ = [
     "drive",
     "endings",
     "file_digest",
+    "harmless_copy",
     "is_response",
+    "is_stock",
     "keeping_options",
     "original_id",
     "pieces",
     "plain",
     "recast",
     "require",
+    "run_each",
     "stream",
     "streams_keep_options",
     "tagged",

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 from .. import _checks
-from .._blocks import current_options
 from .._cache import DEFAULT_TTL, Cache
 from .._call import Call
 from .._engine import Engine
@@ -42,9 +41,11 @@ class Binding:
     def engine(self) -> Engine:
         return self.cache._engine
 
-    def options(self, under_run: Callable[[Options], Options] | None = None) -> Options:
-        """Return the options of a call. `under_run` adds those of its own run to its block's."""
-        chosen = under_run(current_options()) if under_run else ambient_options()
+    def options(self) -> Options:
+        """Return the options of a call in the present block and run."""
+        return self.over_defaults(ambient_options())
+
+    def over_defaults(self, chosen: Options) -> Options:
         return chosen.over(self._defaults) if self._defaults else chosen
 
     def require_name_and_ttl(self, what: str) -> None:

@@ -11,11 +11,12 @@ from .._policy import Policy
 from .._reading._objects import Reader
 from .._reading._survey import SurveyedCall
 from ._binding import Binding
+from ._repeats import SampledCall
 
 T = TypeVar("T")
 
 
-class PipelineCall(SurveyedCall[T]):
+class PipelineCall(SurveyedCall[T], SampledCall[T]):
     observes_retrievers = True
 
     def __init__(
@@ -33,6 +34,12 @@ class PipelineCall(SurveyedCall[T]):
         if survey.variables:
             settings["variables"] = survey.variables
         return Request(self._kind, self.binding.name, "", settings, survey.parts["input"])
+
+    def repeat(self, key: bytes, request: Request) -> tuple[int, ...]:
+        """A search or a tool gives the same result again, and a model's answer need not."""
+        asks_model = self.survey and self.survey.reader.accounts
+        is_sample = asks_model and self._kind in ("runnable", "query")
+        return super().repeat(key, request) if is_sample else ()
 
     def _read(self, reader: Reader) -> dict[str, Any]:
         reader.held = True

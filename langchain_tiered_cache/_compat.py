@@ -1,0 +1,42 @@
+"""The private names of LangChain that the wrappers need, checked once."""
+
+import inspect
+from functools import cache
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, BaseLLM, _utils
+
+# Each name, and the parameters that it must start with.
+_NEEDED: list[tuple[Any, str, str]] = [
+    (_utils, "_normalize_messages", "messages"),
+    (BaseChatModel, "_generate_with_cache", "self messages stop run_manager"),
+    (BaseChatModel, "_agenerate_with_cache", "self messages stop run_manager"),
+    (BaseChatModel, "_stream", "self messages stop"),
+    (BaseChatModel, "_astream", "self messages stop"),
+    (BaseChatModel, "_should_stream", "self async_api run_manager"),
+    (BaseChatModel, "_convert_input", "self"),
+    (BaseLLM, "_generate_helper", "self prompts stop run_managers new_arg_supported"),
+    (BaseLLM, "_agenerate_helper", "self prompts stop run_managers new_arg_supported"),
+    (BaseLLM, "_generate", "self prompts stop run_manager"),
+    (BaseLLM, "_agenerate", "self prompts stop run_manager"),
+    (BaseLLM, "_stream", "self prompt stop run_manager"),
+    (BaseLLM, "_astream", "self prompt stop run_manager"),
+    (BaseLLM, "_convert_input", "self"),
+]
+
+normalize_messages: Any = getattr(_utils, "_normalize_messages", None)
+
+
+@cache
+def moved() -> str | None:
+    """Return a name that this version of LangChain no longer has in the expected form."""
+    for owner, name, parameters in _NEEDED:
+        if not callable(function := getattr(owner, name, None)):
+            return name
+        found = inspect.signature(function).parameters
+        passes_all_on = any(
+            p.kind is p.VAR_POSITIONAL for p in found.values()
+        )  # a tracer's wrapper
+        if not (passes_all_on or " ".join(found).startswith(parameters)):
+            return name
+    return None
