@@ -49,7 +49,7 @@ class _LangChain(Framework):
         config = var_child_runnable_config.get()
         return under_config(chosen, config) if config else chosen
 
-    def run_settings(self, words: Collection[str]) -> object:
+    def surroundings(self, words: Collection[str]) -> object:
         if any(word in words for word in _WRITERS):  # a function has no observer to hear them
             raise Uncacheable("unstorable", "it writes to a run's stream, which a hit would not")
         return var_child_runnable_config.get() and run_settings(ensure_config(), words)

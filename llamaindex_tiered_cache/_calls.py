@@ -126,8 +126,9 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
     def replay(self, reply: Any) -> Iterator[Any]:
         """The thoughts come first, and each chunk holds all that has come so far."""
         marker = {MARKER: reply.additional_kwargs[MARKER]}
-        reply.additional_kwargs.pop("thinking_delta", None)
         message = getattr(reply, "message", None)
+        for holder in (reply, message or reply):  # providers put it on either
+            holder.additional_kwargs.pop("thinking_delta", None)
         thoughts: list[Any] = []
 
         def chunk(delta: str, text: str, blocks: list[Any], **notes: str) -> Any:
@@ -136,7 +137,7 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
                 return assemble(CompletionResponse, fields | {"text": text})
             if text:
                 blocks = [*blocks, assemble(TextBlock, {"block_type": "text", "text": text})]
-            said = {"role": message.role, "additional_kwargs": {}, "blocks": blocks}
+            said = {"role": message.role, "additional_kwargs": notes, "blocks": blocks}
             return assemble(ChatResponse, fields | {"message": assemble(ChatMessage, said)})
 
         for block in message.blocks if message else ():

@@ -1,8 +1,10 @@
 """What the core needs to know of LlamaIndex's objects."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from llama_index.core import Settings
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.data_structs import IndexDict
 from llama_index.core.data_structs.data_structs import IndexStruct
@@ -16,6 +18,8 @@ from llama_index.core.vector_stores.types import BasePydanticVectorStore
 from tiered_cache.adapter import Documents, Framework, Holdings, Role, keeping_options, wrap
 
 from ._runs import follow_runs
+
+_BUILDERS = re.compile(r"^(as_\w+|from_documents|from_defaults|\w+(Engine|Index|Agent|Evaluator))$")
 
 
 class _LlamaIndex(Framework):
@@ -36,6 +40,11 @@ class _LlamaIndex(Framework):
         "BasePromptTemplate": "step",
     }
     derived = ("template_vars",)
+
+    def surroundings(self, words: Collection[str]) -> object:
+        """An engine or an index that the code builds takes its models from `Settings`."""
+        builds = any(map(_BUILDERS.search, words))
+        return builds and [Settings._llm, Settings._embed_model]
 
     def state(self, thing: object, state: dict[str, Any]) -> dict[str, Any]:
         if isinstance(thing, IndexStruct):
@@ -78,7 +87,7 @@ def _content(node: dict[str, Any]) -> object:
     return node | {"id_": None, "embedding": None, "relationships": source}
 
 
-def _listed(ids: Mapping[str, object]) -> Documents:
+def _listed(ids: dict[str, Any]) -> Documents:
     return Documents(lambda id: True, ids)
 
 

@@ -62,6 +62,10 @@ class _Call(PipelineCall[Any]):
     def observing(self) -> AbstractContextManager[None]:
         return self.observer.watching()
 
+    def setup(self, reader: Reader) -> object:
+        flat = super().setup(reader)
+        return [flat, found] if (found := self.run_settings(reader)) else flat
+
     def cited(self, reply: Any) -> list[str | None]:
         return [scored.node.node_id for scored in self.observer.nodes]
 

@@ -26,13 +26,22 @@ _ELSEWHERE = {
 _EVENTS = _ON_PATHS.union(_ELSEWHERE)
 # These read their own code, data and settings.
 _SELF_SERVING = words(
-    """importlib _frozen_importlib _frozen_importlib_external linecache logging mimetypes netrc
+    """linecache logging mimetypes netrc
     platform distro ssl zoneinfo uuid ctypes tempfile botocore google huggingface_hub nltk
     tiktoken tiktoken_ext transformers truststore langsmith tiered_cache"""
+)
+_UPKEEP = (
+    "tiered_cache.tiers",
+    "tiered_cache.semantic",
+    "tiered_cache._reading._outside",
+    "importlib.metadata",
+    __name__,
 )
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 _watches: ContextVar[tuple["FileWatch", ...]] = ContextVar("tiered_cache_files", default=())
+# A thread pool does not pass that variable on.
+_in_all_threads: set["FileWatch"] = set()
 
 
 def digest_of(path: str | os.PathLike[str]) -> bytes | None:
@@ -67,8 +76,10 @@ class FileWatch:
         self._deed: str | None = None
 
     @contextmanager
-    def listening(self, *, vouched: bool) -> Iterator[None]:
+    def listening(self, *, vouched: bool, starts_threads: bool) -> Iterator[None]:
         """Work that is vouched for is hidden from the watches around it too."""
+        if starts_threads and not vouched:
+            _in_all_threads.add(self)
         if not vouched:
             _install()
         token = _watches.set(() if vouched else (*_watches.get(), self))
@@ -76,6 +87,7 @@ class FileWatch:
             yield
         finally:
             _watches.reset(token)
+            _in_all_threads.discard(self)
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _ELSEWHERE:
@@ -97,13 +109,12 @@ class FileWatch:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and (watches := _watches.get()):
-        libraries = _libraries_at_work(sys._getframe(1))
-        is_setting = str(arguments[0]).startswith(os.path.expanduser(f"~{os.sep}."))
-        is_own_affair = libraries & _SELF_SERVING or (
-            libraries - sys.stdlib_module_names and is_setting
+    if event in _EVENTS and (watches := _watches.get() or [*_in_all_threads]):
+        libraries, target = _libraries_at_work(sys._getframe(1)), str(arguments[0])
+        is_setting = target.startswith(os.path.expanduser(f"~{os.sep}.")) and any(
+            name in target for name in libraries - sys.stdlib_module_names
         )
-        for watch in () if is_own_affair else watches:
+        for watch in () if is_setting or libraries & _SELF_SERVING else watches:
             watch.hear(event, arguments)
 
 
@@ -111,7 +122,7 @@ def _libraries_at_work(frame: FrameType | None) -> set[str]:
     """Return the packages that stand between the application's code and a frame."""
     found = set()
     while frame and is_installed(module := frame.f_globals.get("__name__", "")):
-        if module.startswith(("tiered_cache.tiers", "tiered_cache.semantic", __name__)):
+        if frame.f_code.co_name == "_find_and_load" or module.startswith(_UPKEEP):  # or an import
             return {"tiered_cache"}
         if package_of(module) == "tiered_cache":  # it called the work
             break

@@ -42,8 +42,8 @@ class Framework:
         """Add the options of the framework's run that the caller is in."""
         return chosen
 
-    def run_settings(self, words: Collection[str]) -> object:
-        """Return what code with these names and strings may read from that run."""
+    def surroundings(self, words: Collection[str]) -> object:
+        """Return what code with these names and strings may read from that run, or from globals."""
         return None
 
     def state(self, thing: object, state: dict[str, Any]) -> dict[str, Any]:

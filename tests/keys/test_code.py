@@ -12,29 +12,34 @@ import sys
 import threading
 import uuid
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from pathlib import Path
 from string import Template
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
 import requests
 import sqlalchemy
+from langchain.agents import create_agent
 from langchain_core.language_models import LLM
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, tool
-from llama_index.core import Settings
+from langchain_openai import ChatOpenAI
+from llama_index.core import Document, MockEmbedding, Settings, VectorStoreIndex
 from llama_index.core.llms import CompletionResponse, MockLLM
 from llama_index.core.tools import FunctionTool
-from openai import OpenAI
-from pydantic import BaseModel
+from openai import NOT_GIVEN, OpenAI
+from pydantic import BaseModel, Field, TypeAdapter, create_model
 
 import llamaindex_tiered_cache
 from langchain_tiered_cache import cached
@@ -220,7 +225,7 @@ def test_a_history_is_neither_left_out_nor_left_behind(keyword, cache, caplog):
         sessions["one"].said.clear()
         answers = [ask(text) for text in ("Delete draft A?", "yes", "Email the CEO?", "yes")]
         assert answers[1::2] == ["Delete draft A? / yes", "Email the CEO? / yes"]
-    assert "`sessions` changed during the call" in caplog.text
+    assert "`sessions.said` changed during the call" in caplog.text
 
 
 def test_a_function_that_changes_its_argument_always_runs(cache):
@@ -532,3 +537,124 @@ def test_each_connection_of_a_model_counts(cache):
         first.headers["user"] = user
         assert cached(Connected(first=first, second=requests.Session()), cache).invoke("q") == user
     assert cache.stats().hits == 1
+
+
+def with_cookie(user):
+    return httpx.Client(cookies={"session": user})
+
+
+def described(user):
+    def search(query: Literal[user]):
+        pass
+
+    return search
+
+
+class Patch(BaseModel):
+    tone: str | None = None
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        with_cookie,
+        described,
+        lambda tone: Patch(tone=None) if tone == "a" else Patch(),
+        lambda tone: create_model("Made", tone=(str, Field(examples=[tone]))),
+        lambda tone: Attributes(tone=tone),
+        lambda tone: {tone: 1}.keys(),
+        lambda tone: httpx.Timeout(ord(tone)),
+        lambda tone: [NOT_GIVEN, TypeAdapter(Literal[tone])],
+    ],
+)
+def test_an_argument_counts_by_its_content(build, cache):
+    ask = cache.memoize(lambda given: uuid.uuid4())
+    assert pattern([ask(build(tone)) for tone in "aba"]) == [0, 1, 0]
+
+
+def test_data_from_a_logging_library_is_not_inert(cache):
+    ask = cache.memoize(lambda record: record.msg)
+    assert [ask(logging.makeLogRecord({"msg": tone})) for tone in "ab"] == ["a", "b"]
+
+
+def test_keying_runs_none_of_the_applications_code(cache, provider):
+    llm = chat_model(provider.url)
+
+    class Summaries(Mapping):
+        __iter__, __len__ = (lambda self: iter("abc")), (lambda self: 3)
+
+        def __getitem__(self, key):
+            return llm.invoke(key).content
+
+    ask = cache.memoize(lambda summaries: summaries["a"])
+    assert (ask(Summaries()), provider.calls) == (ask(Summaries()), 1)
+
+
+def test_what_only_a_template_reads(cache):
+    class Style:
+        tone = "a"
+
+    ask = cache.memoize(lambda: "Be {style.tone}".format(style=Style))  # noqa: UP032
+    before, Style.tone = ask(), "b"
+    assert (before, ask()) == ("Be a", "Be b")
+
+
+def in_a_pool(name):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(read, f"notes/{name}.md").result()
+
+
+@functools.lru_cache
+def kept(name):
+    return read(f"notes/{name}.md")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [in_a_pool, lambda name: kept(name), lambda name: os.path.exists(f"notes/{name}.txt") and "b"],
+)
+def test_other_ways_to_a_file(function, cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("notes").mkdir()
+    Path("notes/n.md").write_text("a")
+    ask = cache.memoize(function)
+    ask("n"), ask("n")
+    for suffix in ("md", "txt"):
+        Path(f"notes/n.{suffix}").write_text("b")
+    kept.cache_clear()
+    assert ask("n") == "b"
+
+
+def test_what_an_object_builds_on_first_use(cache, provider):
+    class Request:
+        def __init__(self, url):
+            self.url = url
+
+        @functools.cached_property
+        def llm(self):
+            return ChatOpenAI(base_url=self.url, api_key="k", model="m")
+
+        @cache.memoize
+        def answer(self):
+            return self.llm.invoke("q").content
+
+    def agent():
+        made = create_agent(chat_model(provider.url), [tool(look_up)])
+        return cached(made, cache, **DOCS).invoke({"messages": "q"})
+
+    for _ in range(2):
+        Request(provider.url).answer(), agent()
+    assert provider.calls == 2
+
+
+def test_an_engine_that_the_code_builds(cache, provider, monkeypatch):
+    monkeypatch.setattr(Settings, "_embed_model", MockEmbedding(2))
+    for name in ("gpt-4o", "gpt-4o-mini", "gpt-4o"):
+        monkeypatch.setattr(Settings, "_llm", index_llm(provider.url, model=name))
+        index = VectorStoreIndex.from_documents([Document(text="Text.", id_="doc")])
+        cache.memoize(lambda index: str(index.as_query_engine().query("q")))(index)
+    assert [request["model"] for request in provider.requests] == ["gpt-4o", "gpt-4o-mini"]

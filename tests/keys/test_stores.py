@@ -157,3 +157,12 @@ def test_code_is_keyed_by_every_field_of_a_message(cache):
         last = graph.invoke({"messages": [result, call]})["messages"][-1]
         assert int(last.content) == direct.invoke(result) == sum(numbers)
     assert cache.stats().hits == 2
+
+
+def test_two_stores_that_share_the_cited_document(cache):
+    for own in ("mine", "q"):
+        retriever = store_of("welcome", own).as_retriever(search_kwargs={"k": 1})
+        for question in ("welcome", "q"):
+            found = cached(retriever, cache, **DOCS).invoke(question)
+            assert found == retriever.invoke(question)
+    assert cache.stats().hits == 0

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from langchain_tiered_cache import cached
 from support.models import chat_model, legacy_llm
 from support.provider import Reply
 from support.redis_server import until
@@ -34,8 +33,8 @@ async def test_tasks(build, provider, attach):
     assert len(set(map(text_of, replies))) == provider.calls == 1
 
 
-async def test_streams(provider, cache):
-    model, provider.delay = cached(chat_model(provider.url), cache), 0.2
+async def test_streams(provider, attach):
+    model, provider.delay = attach(chat_model(provider.url)), 0.2
 
     async def read():
         return "".join([chunk.text async for chunk in model.astream("q")])

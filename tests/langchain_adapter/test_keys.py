@@ -243,9 +243,9 @@ IN_PLACE = {
 
 
 @pytest.mark.parametrize("change", IN_PLACE)
-def test_a_change_deep_in_a_model_that_was_already_read(change, provider, cache):
+def test_a_change_deep_in_a_model_that_was_already_read(change, provider, attach):
     settings = {"model_kwargs": {"extra": {"user": "a"}}, "stop": ["."], "logprobs": True}
-    model = cached(chat_model(provider.url, **settings), cache)
+    model = attach(chat_model(provider.url, **settings))
     [before] = {explain(model, "q").key for _ in range(2)}
     IN_PLACE[change](model)
     assert explain(model, "q").key not in (before, None)

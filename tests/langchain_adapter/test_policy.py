@@ -6,7 +6,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
 from langchain_core.documents import Document
-from langchain_core.globals import set_llm_cache
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 from langchain_core.tools import tool
@@ -155,8 +154,8 @@ def test_a_tenant_set_inside_a_chain_never_gets_the_outer_tenants_answer(provide
     assert RunnableLambda(as_tenant_b).invoke("q", meta(tenant="a")).text != outer.text
 
 
-def test_a_stream_has_the_tenant_of_its_metadata_or_of_its_block(provider, cache, ask):
-    model = cached(chat_model(provider.url), cache)
+def test_a_stream_has_the_tenant_of_its_metadata_or_of_its_block(provider, ask, attach):
+    model = attach(chat_model(provider.url))
     model.invoke("q")
     paid = ask.streamed(model, "q", meta(tenant="a"))
     with options(tenant="a"):
@@ -211,18 +210,15 @@ def test_explain(provider, attach, disk):
 
 
 DRESSINGS = {
-    "bound after": lambda model, cache: (
-        cached(model, cache).bind(top_p=0.5).with_config(tags=["t"])
-    ),
-    "tools": lambda model, cache: cached(model, cache).bind(top_p=0.5).bind_tools([]),
-    "bound before": lambda model, cache: cached(model.bind(top_p=0.5), cache),
-    "fallbacks": lambda model, cache: cached(model, cache).with_fallbacks([model]),
+    "bound": lambda model: model.bind(top_p=0.5).with_config(tags=["t"]),
+    "tools": lambda model: model.bind(top_p=0.5).bind_tools([]),
+    "fallbacks": lambda model: model.with_fallbacks([model]),
 }
 
 
 @pytest.mark.parametrize("dressing", DRESSINGS)
-async def test_a_dressed_models_stream_keeps_the_tenant_that_asked(dressing, provider, cache):
-    model, streams = DRESSINGS[dressing](chat_model(provider.url), cache), []
+async def test_a_dressed_models_stream_keeps_the_tenant_that_asked(dressing, provider, attach):
+    model, streams = DRESSINGS[dressing](attach(chat_model(provider.url))), []
     for tenant in "aba":
         with options(tenant=tenant):
             streams.append((model.stream("q"), model.astream("r"), model.astream_events("s")))
@@ -250,28 +246,23 @@ def test_models_that_are_chosen_by_configuration(provider, cache):
     assert provider.calls == 4
 
 
-def a_chain(model, cache):
-    return RunnableLambda(str.strip) | cached(model, cache), "q"
+def a_chain(model):
+    return RunnableLambda(str.strip) | model, "q"
 
 
-def an_agent(model, cache):
-    return create_agent(cached(model, cache)), {"messages": "q"}
-
-
-def an_agent_under_the_hook(model, cache):
-    set_llm_cache(TieredCache(cache))
+def an_agent(model):
     return create_agent(model), {"messages": "q"}
 
 
-def a_model_in_a_tool(model, cache):
-    inner = tool("ask", description="Ask.")(lambda text: cached(model, cache).invoke(text).text)
+def a_model_in_a_tool(model):
+    inner = tool("ask", description="Ask.")(lambda text: model.invoke(text).text)
     return RunnableLambda(str.strip) | inner, "q"
 
 
-def a_model_in_a_retriever(model, cache):
+def a_model_in_a_retriever(model):
     class Rewriting(BaseRetriever):
         def _get_relevant_documents(self, query, *, run_manager):
-            reply = cached(model, cache).invoke(query, {"callbacks": run_manager.get_child()})
+            reply = model.invoke(query, {"callbacks": run_manager.get_child()})
             return [Document(reply.text)]
 
     return RunnableLambda(str.strip) | Rewriting(), "q"
@@ -282,13 +273,11 @@ async def read(chunks):
 
 
 @pytest.mark.parametrize("method", ["stream", "astream", "astream_events"])
-@pytest.mark.parametrize(
-    "build", [a_chain, an_agent, an_agent_under_the_hook, a_model_in_a_tool, a_model_in_a_retriever]
-)
+@pytest.mark.parametrize("build", [a_chain, an_agent, a_model_in_a_tool, a_model_in_a_retriever])
 async def test_a_chains_stream_that_outlives_its_block_keeps_its_tenant(
-    build, method, provider, cache
+    build, method, provider, cache, attach
 ):
-    chain, input = build(chat_model(provider.url), cache)
+    chain, input = build(attach(chat_model(provider.url)))
     start, streams = getattr(chain, method), []
     await read(start(input)), await read(start(input))
     assert provider.calls == 1  # no tenant has been in use

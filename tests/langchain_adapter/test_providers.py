@@ -7,7 +7,7 @@ from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from pydantic import BaseModel, SecretStr
 
-from langchain_tiered_cache import cached, explain
+from langchain_tiered_cache import explain
 from support.models import LANGCHAIN, LEGACY, chat_model, legacy_llm
 from support.provider import Reply
 from tiered_cache import Cache, Policy
@@ -44,8 +44,8 @@ def test_a_hit_is_the_reply_with_a_new_id_and_no_bill(name, provider, attach, as
 
 @each_provider
 @pytest.mark.parametrize("version", [None, "v1"])
-def test_streamed_and_plain_calls_share_an_entry(name, version, provider, cache, ask):
-    model = cached(chat_model(provider.url, name, output_version=version), cache)
+def test_streamed_and_plain_calls_share_an_entry(name, version, provider, ask, attach):
+    model = attach(chat_model(provider.url, name, output_version=version))
     streamed, plain = ask.streamed(model, "one"), ask(model, "two")
     assert ask(model, "one").text == streamed.text == "This is answer number 1 of the provider."
     replayed = ask.chunks(model, "two")
@@ -59,11 +59,9 @@ def test_streamed_and_plain_calls_share_an_entry(name, version, provider, cache,
 @pytest.mark.parametrize("version", [None, "v1"])
 @pytest.mark.parametrize("how", ["invoke", "stream"])
 def test_a_conversation_with_tools_is_free_the_second_time(
-    name, version, how, provider, cache, ask
+    name, version, how, provider, ask, attach
 ):
-    model = cached(chat_model(provider.url, name, output_version=version), cache).bind_tools(
-        [weather]
-    )
+    model = attach(chat_model(provider.url, name, output_version=version)).bind_tools([weather])
     say = ask if how == "invoke" else ask.streamed
 
     def converse():
@@ -80,8 +78,8 @@ def test_a_conversation_with_tools_is_free_the_second_time(
 
 
 @each_provider
-def test_a_provider_gets_the_same_history_after_a_hit(name, provider, cache):
-    model = cached(chat_model(provider.url, name), cache).bind_tools([weather])
+def test_a_provider_gets_the_same_history_after_a_hit(name, provider, attach):
+    model = attach(chat_model(provider.url, name)).bind_tools([weather])
     provider.script.append(Reply(tool=("weather", {"city": "Oslo"}), thinking="Hm."))
     sent = []
     for reply in (model.invoke("q"), model.invoke("q")):
@@ -119,8 +117,8 @@ def test_only_a_whole_reply_is_stored(name, reply, calls, provider, attach):
 
 
 @each_provider
-def test_a_stream_that_is_cut_off_is_not_stored(name, provider, cache, ask):
-    model = cached(chat_model(provider.url, name), cache)
+def test_a_stream_that_is_cut_off_is_not_stored(name, provider, ask, attach):
+    model = attach(chat_model(provider.url, name))
     vars(model)["require_finish_signal"] = False  # or newer LangChain raises by itself
     provider.script.append(Reply("Cut off in", ending=None))
     with contextlib.suppress(ValueError, ConnectionError):
@@ -198,9 +196,9 @@ def test_every_field_changes_the_key_unless_listed(build, name, provider):
 
 
 @each_provider
-def test_no_prompt_header_or_credential_is_stored(name, provider, cache):
+def test_no_prompt_header_or_credential_is_stored(name, provider, cache, attach):
     extra = {"include_response_headers": True} if name in ("openai", "responses") else {}
-    model = cached(chat_model(provider.url, name, **extra), cache)
+    model = attach(chat_model(provider.url, name, **extra))
     model.invoke([("system", "private prompt"), ("user", "private prompt")])
     [memory] = cache.tiers
     [blob] = memory.get_many(list(memory.scan("tiered-cache/default/e/")))

@@ -84,8 +84,8 @@ def test_changing_a_reply_does_not_change_the_next(provider, attach, ask):
         reply.content, reply.response_metadata["x"] = "changed", 1
 
 
-def test_changing_a_live_chunk_does_not_change_what_is_stored(provider, cache):
-    model = cached(chat_model(provider.url), cache)
+def test_changing_a_live_chunk_does_not_change_what_is_stored(provider, attach):
+    model = attach(chat_model(provider.url))
     for chunk in model.stream("q"):
         chunk.content = "changed"
     assert model.invoke("q").text == "This is answer number 1 of the provider."
@@ -149,30 +149,30 @@ def test_tokens_are_counted_once(provider, attach, ask):
 @pytest.mark.parametrize(
     ("build", "how"), [(chat_model, "invoke"), (chat_model, "stream"), (legacy_llm, "stream")]
 )
-def test_token_callbacks_on_a_hit(build, how, provider, cache, ask):
-    model = cached(build(provider.url, streaming=True), cache)
+def test_token_callbacks_on_a_hit(build, how, provider, ask, attach):
+    model = attach(build(provider.url, streaming=True))
     for _ in range(2):
         tokens = Tokens()
         (ask if how == "invoke" else ask.chunks)(model, "q", {"callbacks": [tokens]})
         assert tokens.text == "This is answer number 1 of the provider."
 
 
-async def test_stream_events_on_a_hit(provider, cache):
-    chain = cached(chat_model(provider.url), cache) | StrOutputParser()
+async def test_stream_events_on_a_hit(provider, attach):
+    chain = attach(chat_model(provider.url)) | StrOutputParser()
     for _ in range(2):
         events = [event async for event in chain.astream_events("q")]
         chunks = [e["data"]["chunk"].text for e in events if e["event"] == "on_chat_model_stream"]
         assert "".join(chunks) == "This is answer number 1 of the provider."
 
 
-def test_content_block_events_on_a_hit(provider, cache):
-    model = cached(chat_model(provider.url), cache)
+def test_content_block_events_on_a_hit(provider, attach):
+    model = attach(chat_model(provider.url))
     texts = ["".join(model.stream_events("q", version="v3").text) for _ in range(2)]
     assert texts == ["This is answer number 1 of the provider."] * 2
 
 
-def test_langgraph_streams_messages_on_a_hit(provider, cache):
-    model, builder = cached(chat_model(provider.url), cache), StateGraph(MessagesState)
+def test_langgraph_streams_messages_on_a_hit(provider, attach):
+    model, builder = attach(chat_model(provider.url)), StateGraph(MessagesState)
     builder.add_node("reply", lambda state: {"messages": model.invoke(state["messages"])})
     graph = builder.add_edge(START, "reply").compile()
     for _ in range(2):
@@ -184,8 +184,8 @@ def test_langgraph_streams_messages_on_a_hit(provider, cache):
 
 
 @pytest.mark.parametrize("name", LEGACY)
-def test_a_legacy_stream_shares_an_entry(name, provider, cache, ask):
-    llm = cached(legacy_llm(provider.url, name), cache)
+def test_a_legacy_stream_shares_an_entry(name, provider, ask, attach):
+    llm = attach(legacy_llm(provider.url, name))
     assert [ask.streamed(llm, "one"), ask(llm, "two")] == [
         ask(llm, "one"),
         ask.streamed(llm, "two"),
@@ -194,8 +194,8 @@ def test_a_legacy_stream_shares_an_entry(name, provider, cache, ask):
     assert "context" not in llm.generate(["two"]).generations[0][0].generation_info
 
 
-def test_a_miss_streams_live_and_an_abandoned_stream_is_not_stored(provider, cache):
-    gate, model = threading.Event(), cached(chat_model(provider.url), cache)
+def test_a_miss_streams_live_and_an_abandoned_stream_is_not_stored(provider, attach):
+    gate, model = threading.Event(), attach(chat_model(provider.url))
     provider.script.append(Reply(gate=gate))
     chunks = model.stream("q")
     assert next(chunk.text for chunk in chunks if chunk.text) == "This"
@@ -204,8 +204,8 @@ def test_a_miss_streams_live_and_an_abandoned_stream_is_not_stored(provider, cac
     assert "number 2" in model.invoke("q").text
 
 
-def test_a_stream_left_hanging_does_not_hold_up_others(provider, cache):
-    model = cached(chat_model(provider.url), cache)
+def test_a_stream_left_hanging_does_not_hold_up_others(provider, attach):
+    model = attach(chat_model(provider.url))
     hanging = model.stream("q")
     next(hanging)
     with ThreadPoolExecutor() as pool:
@@ -237,13 +237,13 @@ def test_a_copy_is_still_cached(clone, disk):
     assert [model.invoke("q").text, clone(model).invoke("q").text] == ["one", "one"]
 
 
-def test_a_model_that_cannot_stream(cache, ask):
-    model = cached(Attaching(), cache)
+def test_a_model_that_cannot_stream(cache, ask, attach):
+    model = attach(Attaching())
     assert [ask.streamed(model, "bytes").text for _ in range(2)] == ["reply"] * 2
     assert cache.stats().hits == 1
 
 
-def test_a_hit_takes_no_rate_limiter_slot(provider, cache, ask):
+def test_a_hit_takes_no_rate_limiter_slot(provider, ask, attach):
     slots = []
 
     class Limiter(BaseRateLimiter):
@@ -253,16 +253,16 @@ def test_a_hit_takes_no_rate_limiter_slot(provider, cache, ask):
         async def aacquire(self, *, blocking=True):
             slots.append(1)
 
-    model = cached(chat_model(provider.url, rate_limiter=Limiter()), cache)
+    model = attach(chat_model(provider.url, rate_limiter=Limiter()))
     for question in ("one", "two"):
         ask.chunks(model, question) if question == "one" else ask(model, question)
         ask(model, question), ask.chunks(model, question)
     assert len(slots) == provider.calls == 2
 
 
-def test_a_stale_answer_stands_in_for_a_failed_call(provider, clock, ask):
+def test_a_stale_answer_stands_in_for_a_failed_call(provider, clock, ask, attach):
     cache = Cache(ttl=10, clock=clock, resilience=Resilience(stale_if_error=60))
-    model = cached(chat_model(provider.url), cache)
+    model = attach(chat_model(provider.url), cache)
     paid = ask(model, "q")
     clock.advance(20)
     provider.rule = lambda body: Reply(status=500)

@@ -210,3 +210,9 @@ def test_a_subgraph_asks_each_time_it_is_run(cache):
         config = {"configurable": {"thread_id": thread}}
         assert "__interrupt__" in outer.invoke({"messages": "q"}, config)
         assert outer.invoke(Command(resume=answer), config)["messages"][-1].content == answer
+
+
+def test_a_graph_that_keeps_its_context_under_another_name(cache):
+    chain = cached(RunnableLambda(str.strip), cache, **DOCS)
+    chain.invoke("q", {"configurable": {"__pregel_read": None, "__pregel_moved": Context("a")}})
+    assert cache.stats().bypasses == {"unidentified": 1}

@@ -1,5 +1,6 @@
 """What an object holds, and what sort of thing its class makes."""
 
+import re
 import sys
 from typing import Any
 
@@ -7,10 +8,14 @@ from .._flatten import SCALARS, per_class
 from .._frameworks import Framework, Role, frameworks
 from .._origins import OURS, is_installed, package_of, words
 
-# These hold nothing that an answer could depend on.
+# Their decorators leave a result as it is, and so do their objects of the sorts below.
 _INERT_PACKAGES = OURS | words(
     """logging loguru structlog opentelemetry prometheus_client langsmith langfuse sentry_sdk rich
     tqdm backoff llama_index_instrumentation tenacity fsspec"""
+)
+_INERT_SORTS = re.compile(
+    ".*(Logger|Handler|Tracer|Meter|Provider|Counter|Histogram|Gauge|Summary|Console|Client"
+    "|Langfuse|Retrying|Dispatcher|FileSystem).*"
 )
 _INERT_CLASSES = words(
     """_thread:lock _thread:RLock threading:Semaphore threading:Condition threading:Barrier
@@ -92,4 +97,6 @@ def is_inert(kind: type) -> bool:
     if role_of(kind) is not None:
         return role_of(kind) == "listener" and is_installed(kind.__module__)
     paths = {f"{base.__module__}:{base.__name__}" for base in kind.__mro__}
-    return is_inert_module(kind.__module__) or not paths.isdisjoint(_INERT_CLASSES)
+    is_ours = package_of(kind.__module__) in OURS
+    is_of_a_sort = is_inert_module(kind.__module__) and _INERT_SORTS.fullmatch(kind.__name__)
+    return bool(is_ours or is_of_a_sort) or not paths.isdisjoint(_INERT_CLASSES)

@@ -4,8 +4,10 @@ A name counts wherever it stands in the code, so `reply.text` also brings in a g
 That can cost a miss, and never a wrong answer.
 """
 
+import builtins
 import dataclasses
 import inspect
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -26,7 +28,8 @@ from ._classes import framework_of, is_foundation, is_inert_module
 
 _ANY_MEMBER = frozenset({"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "getmembers"})
 _ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
-_ANY_MODULE = frozenset({"import_module", "__import__"})
+_ANY_CODE = frozenset({"import_module", "__import__", "__subclasses__"})
+READS_OUTSIDE = re.compile("open|read|load|path|file|connect|dir|template|parse|env", re.IGNORECASE)
 
 
 class Mentions(NamedTuple):
@@ -138,7 +141,9 @@ class CodeReader(Keyer):
         if self.is_own(module) and not _is_generated(function):
             self._functions.append((function, self.within))
             self.types.update(_returned_by(function))
-            return tagged("function", function.__qualname__, self.flatten(function.__code__))
+            # A model is shown a function's name, its docstring and its annotations.
+            shown = [function.__qualname__, function.__name__, function.__doc__, _hints(function)]
+            return tagged("function", *shown, self.flatten(function.__code__))
         self.draw_on(module, function.__name__)
         parts = {name: vars(function).get(name) for name in ("__wrapped__", "registry")}
         if framework_of(module) or not (is_foundation(module) or is_inert_module(module)):
@@ -173,7 +178,7 @@ class CodeReader(Keyer):
                 self._add_space(base, base.__qualname__, _members(base), True, is_whole)
                 self.types.update(_classes_in(base))
                 if "BaseSettings" in (parent.__name__ for parent in base.__mro__):
-                    self.names.add("environ")
+                    self.names.update(("environ", "env_file"))
                     self.texts.update(getattr(base, "model_fields", ()))
         return class_path(kind)
 
@@ -206,10 +211,12 @@ class CodeReader(Keyer):
         self._parameters.update(function.__code__.co_varnames, function.__code__.co_cellvars)
         if self.vouched:
             return
-        if names & _ANY_MODULE:
-            raise Uncacheable(self.reason, f"{function.__name__} imports a module by a variable")
+        if found_by := names & _ANY_CODE:
+            raise Uncacheable(self.reason, f"{function.__name__} finds code by `{min(found_by)}`")
         scope = function.__globals__
         found = {name: scope[name] for name in sorted(scope.keys() & names)} | closure(function)
+        if "_" in names and "_" in vars(builtins):  # where gettext puts its translator
+            found.setdefault("_", vars(builtins)["_"])
         defaults = function.__defaults__ or ()
         parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
         found |= dict(zip(reversed(parameters), reversed(defaults), strict=False))
@@ -226,14 +233,16 @@ class CodeReader(Keyer):
         members = space.members.keys()
         if not space.is_own:
             return members & self.names
+        is_class = "(class)" in members
         if space.is_whole or self.names & _ANY_MEMBER:
-            return {name for name in members if name[:2] != "__" or "(class)" in members}
-        special = {name for name in members if name[0] == "(" or name[:2] == "__"}
-        return (
-            (members & self.names)
-            | (members & self.texts)
-            | (special if "(class)" in members else set())
-        )
+            return {name for name in members if is_class or name[:2] != "__"}
+        wanted = (members & self.names) | (members & self.texts)
+        if is_class:  # a template reads constants and properties, and Python calls special methods
+            found = space.members.items()
+            wanted |= {
+                n for n, member in found if n[:2] == "__" or type(member) is not FunctionType
+            }
+        return wanted
 
     def _read_member(self, space: _Space, name: str) -> None:
         member = space.members[name]
@@ -278,14 +287,20 @@ def _members(kind: type) -> dict[str, object]:
 @per_class
 def _fields(kind: Any) -> list[object]:
     if is_pydantic(kind):
-        parts = ("annotation", "default", "default_factory", "alias", "description", "metadata")
         own = [name for name in inspect.get_annotations(kind) if name in kind.model_fields]
-        return [[n, *(getattr(kind.model_fields[n], part) for part in parts)] for n in own]
+        return [[name, kind.model_fields[name]] for name in own]
     hints = type_hints(kind)
     if dataclasses.is_dataclass(kind):
         fields = dataclasses.fields(kind)
         return [[f.name, hints.get(f.name), f.default, f.default_factory] for f in fields]
     return [repr(hints), getattr(kind, "_field_defaults", None)]
+
+
+def _hints(function: FunctionType) -> str:
+    try:
+        return re.sub(" at 0x[0-9a-f]+", "", repr(function.__annotations__))
+    except NameError:  # annotations are worked out late, from Python 3.14 on
+        return ""
 
 
 def _is_generated(function: FunctionType) -> bool:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import gc
 import operator
 import os
 import random
 import sys
 import types
-from collections import deque
-from collections.abc import Mapping
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Mapping, MappingView
 from contextvars import ContextVar
 from enum import Enum
 from pathlib import PurePath
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple, get_args
 from .._clients import Client, describe_client, find_client
 from .._errors import Uncacheable
 from .._flatten import SCALARS, class_path, is_pydantic, per_class
+from .._frameworks import Framework
 from .._keys import by_name, tagged
 from .._origins import package_of, words
 from .._policy import Policy
@@ -29,19 +31,22 @@ from ._classes import (
     public_settings,
     role_of,
 )
-from ._code import CodeReader
+from ._code import READS_OUTSIDE, CodeReader, mentions_of
 from ._dependencies import Dependencies, binding_in
 from ._models import ModelReading
 from ._recast import BINDING, original_class
 
 # Python's own classes that keep all their state in attributes.
 _OPEN_CLASSES = words(
-    """builtins:object abc:ABC typing:Generic typing:Protocol types:SimpleNamespace
+    """builtins:object msgspec:Struct
+    msgspec._core:_StructMixin abc:ABC typing:Generic typing:Protocol types:SimpleNamespace
     argparse:Namespace argparse:_AttributeHolder string:Template _thread:_local threading:Event
     asyncio.locks:Event asyncio.mixins:_LoopBoundMixin"""
 )
-_CONTAINERS = (Mapping, list, tuple, set, frozenset, deque, str, bytes, int, float)
+_CONTAINERS = (Mapping, MappingView, list, tuple, set, frozenset, deque, str, bytes, int, float)
 _PRINTED = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+_SDK_VALUES = ("NotGiven", "Omit", "Timeout", "URL")
+_SDKS = ("openai", "anthropic", "httpx", "httpx2")
 _BOUND = (types.BuiltinFunctionType, types.MethodWrapperType)
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
@@ -64,7 +69,10 @@ class Reader(CodeReader):
         self.ways_to_stores: set[frozenset[str]] = set()
         self.sees_input = False
         """The application's code may be given the pipeline's input, and not just by a model."""
-        self.meets_framework = False
+        self.frameworks: set[Framework] = set()
+        """Those whose objects the application's code holds."""
+        self.filled: dict[int, frozenset[str]] = {}
+        """The attributes that each object had when it was first read."""
         self.accounts: set[bytes] = set()
         self.random_ids: list[str] = []
 
@@ -135,8 +143,12 @@ class Reader(CodeReader):
             return tagged("builtin", getattr(value, "__qualname__", value.__name__), owner)
         if issubclass(kind, functools.partial):
             return tagged("partial", self.flatten([value.func, value.args, value.keywords], depth))
+        if class_path(kind) == "pydantic.type_adapter:TypeAdapter":
+            return tagged("adapter", self.flatten([value._type, value._config], depth))
         if kind in _PRINTED:
             return tagged("getter", repr(value))
+        if kind.__name__ in _SDK_VALUES and package_of(kind.__module__) in _SDKS:
+            return tagged(kind.__name__, self.concealed(str(value).partition(" at 0x")[0]))
         if kind.__module__ in ("typing", "typing_extensions") or issubclass(kind, _ALIASES):
             origin = getattr(value, "__origin__", None) or getattr(value, "__name__", None)
             return tagged("type", self.flatten([origin, get_args(value)], depth))
@@ -166,7 +178,8 @@ class Reader(CodeReader):
             return self._decorated(value, depth)
         if role and self.held:
             self.adopt(kind.__module__)
-        self.meets_framework |= role is not None
+        if role and not self.held and (framework := framework_behind(kind)):
+            self.frameworks.add(framework)
         if role == "memory":
             raise Uncacheable("server_state", f"it remembers past calls in a {kind.__name__}")
         if role == "model":
@@ -177,11 +190,17 @@ class Reader(CodeReader):
         if role == "listener" and self.held:
             return None
         if client := describe_client(value):
-            return self._client(client)
-        is_container = issubclass(kind, _CONTAINERS)
+            return [*self._client(client), self.concealed(_session_of(value))]
+        # Reading a mapping of the application's own would run its code, which may do anything.
+        is_lazy = issubclass(kind, Mapping) and not issubclass(kind, dict)
+        is_container = issubclass(kind, _CONTAINERS) and not (
+            is_lazy and self.is_own(kind.__module__)
+        )
         if not (is_container or self._is_open(kind)):
             return self._foreign(value, depth)
         flat = tagged("object", self.kind(kind), self._attributes(value, depth))
+        if is_pydantic(kind) and not framework_behind(kind):
+            flat.append(sorted(value.model_fields_set))
         return [*flat, self._items(value, depth)] if is_container else flat
 
     def _is_open(self, kind: type) -> bool:
@@ -189,7 +208,9 @@ class Reader(CodeReader):
         if framework_behind(kind) or is_pydantic(kind) or dataclasses.is_dataclass(kind):
             return True
         return kind is not object and all(
-            self.is_own(base.__module__) or class_path(base) in _OPEN_CLASSES
+            self.is_own(base.__module__)
+            or class_path(base) in _OPEN_CLASSES
+            or base.__module__ in ("collections.abc", "collections")
             for base in kind.__mro__
         )
 
@@ -197,13 +218,23 @@ class Reader(CodeReader):
         kind = original_class(type(value))
         state, is_own = attributes(value), self.is_own(kind.__module__)
         framework, role = framework_behind(kind), role_of(kind)
+        # What an object works out on first use follows from what was read before that.
+        before = self.filled.setdefault(
+            id(value), frozenset(n for n in state if state[n] is not None)
+        )
+        if late := [name for name in state.keys() - before if _is_lazy(kind, name)]:
+            state = {name: item for name, item in state.items() if name not in late}
         if framework:
             state = framework.state(value, state)
-            if id := framework.random_id(value):
-                self.random_ids.append(id)
+            if drawn := framework.random_id(value):
+                self.random_ids.append(drawn)
                 state = state | {"id": True}
             left_out = _derived(kind)
-            state = {n: v for n, v in state.items() if v is not None and n not in left_out}
+            state = {
+                n: v
+                for n, v in state.items()
+                if v is not None and n not in left_out and not n.endswith("_memo")
+            }
         elif BINDING in state:
             state = {name: item for name, item in state.items() if name != BINDING}
         if role == "store" and framework:
@@ -250,12 +281,17 @@ class Reader(CodeReader):
 
     def _items(self, value: Any, depth: int) -> Any:
         if isinstance(value, Mapping):
-            default = getattr(value, "default_factory", None)
-            return self.flatten([[[k, v] for k, v in value.items()], default], depth)
+            pairs = (
+                dict.items(value)
+                if type(value) is not OrderedDict and isinstance(value, dict)
+                else value.items()
+            )
+            default = value.default_factory if isinstance(value, defaultdict) else None
+            return self.flatten([[[k, v] for k, v in pairs], default], depth)
         if isinstance(value, set | frozenset):
             return self.flatten(set(value), depth)
-        if isinstance(value, list | tuple | deque):
-            return self.flatten(list(value), depth)
+        if isinstance(value, list | tuple | deque | MappingView):
+            return self.flatten(list(value), depth)  # type: ignore[arg-type]
         return next(base.__repr__(value) for base in _CONTAINERS[-4:] if isinstance(value, base))
 
     def _client(self, client: Client) -> Any:
@@ -290,13 +326,26 @@ class Reader(CodeReader):
 
     def _decorated(self, value: Any, depth: int) -> Any:
         flat = tagged("decorated", self.flatten(value.__wrapped__, depth))
-        # A function that keeps its one result, as `get_settings()` does, stands for that result.
         code = getattr(value.__wrapped__, "__code__", None)
-        keeps_one = code and not code.co_argcount and not code.co_flags & 12
-        if keeps_one and hasattr(value, "cache_info") and value.cache_info().currsize:
-            with_result = not code.co_kwonlyargcount  # type: ignore[union-attr]
-            flat.append(self.flatten(value(), depth) if with_result else None)
+        if code and hasattr(value, "cache_info"):
+            # Its results may be objects that were changed since, or come from files and variables.
+            is_loader = any(map(READS_OUTSIDE.search, mentions_of(code).names))
+            if is_loader or not code.co_argcount:
+                kept = (self.flatten(result, depth) for result in _results_in(value))
+                flat += sorted(kept, key=self.encode)
         return flat
+
+
+def _results_in(function: Any) -> list[object]:
+    """Return what an `lru_cache` holds, which only the garbage collector is told."""
+    found: list[object] = []
+    for held in gc.get_referents(function):
+        is_own_part = held is vars(function) or held is function.__wrapped__
+        if type(held) is dict and not is_own_part:
+            found += [item for item in held.values() if "lru_list" not in type(item).__name__]
+        elif not (is_own_part or type(held) is object or isinstance(held, type)):
+            found.append(held)
+    return found
 
 
 _ALIASES = (types.GenericAlias, types.UnionType)
@@ -325,6 +374,19 @@ def _derived(kind: type) -> frozenset[str]:
     lazy = {name for name, member in members if isinstance(member, functools.cached_property)}
     framework = framework_behind(kind)
     return frozenset({BINDING, *lazy, *(framework.derived if framework else ())})
+
+
+def _is_lazy(kind: type, name: str) -> bool:
+    is_frameworks = name.startswith("_") and framework_of(kind.__module__) is not None
+    return is_frameworks or isinstance(getattr(kind, name, None), functools.cached_property)
+
+
+def _session_of(client: Any) -> object:
+    """These never change a model's reply, but they can change a web page."""
+    if not package_of(type(client).__module__).startswith("httpx"):
+        return None
+    cookies = sorted([c.domain, c.name, c.value or ""] for c in client.cookies.jar)
+    return [cookies, [client.headers.get(name) for name in ("accept", "content-type")]]
 
 
 def _is_listening(name: str) -> bool:

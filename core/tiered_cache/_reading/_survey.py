@@ -1,9 +1,10 @@
 """All that a call of the application's code depends on, read before it and checked after."""
 
 import os
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from msgspec import msgpack, structs
@@ -11,9 +12,10 @@ from msgspec import msgpack, structs
 from .._blocks import current_options, using
 from .._call import Call
 from .._errors import Uncacheable
+from .._events import logger
 from .._files import FileWatch, digest_of
 from .._frameworks import frameworks
-from .._keys import Keyer
+from .._keys import Keyer, tagged
 from .._ledger import ANY_TAG
 from .._policy import Policy
 from . import _outside
@@ -24,6 +26,8 @@ from ._stores import Stores
 
 T = TypeVar("T")
 
+_STARTS_THREADS = ("Thread", "ThreadPoolExecutor", "ThreadPool", "submit", "map", "run_in_executor")
+_SLOW_SECONDS = 0.02
 # Each message is given a random id, which matters only to code that can get at it.
 _READS_IDS = (
     "id",
@@ -50,8 +54,10 @@ class Survey:
         policy: Policy,
         dependencies: Dependencies | None,
         arguments: Mapping[str, Any],
+        earlier: "Survey | None" = None,
     ) -> None:
         self.reader = reader = Reader(policy, dependencies)
+        reader.filled = earlier.reader.filled if earlier else {}
         self.parts = read(reader)
         reader.catch_up()
         self.found = found = dict(reader.variables)
@@ -106,7 +112,10 @@ class SurveyedCall(Call[T], Generic[T]):
     ) -> Survey:
         self._again = partial(Survey, read, policy, dependencies, arguments)
         with self._advising():
+            started = time.perf_counter()
             self.survey = survey = self._again()
+        if not dependencies and time.perf_counter() - started > _SLOW_SECONDS:
+            _advise_on_speed(self.advice)
         reader = survey.reader
         keyer.types.update(reader.types)
         self._files = FileWatch()
@@ -122,11 +131,10 @@ class SurveyedCall(Call[T], Generic[T]):
         return survey
 
     def run_settings(self, reader: Reader) -> list[object]:
-        """Return what the code may read from a framework's run that it is called in."""
+        """Return what the code may read from the run or the globals of a framework."""
         reader.catch_up()
-        if not (reader.meets_framework or any(map(framework_of, reader.libraries))):
-            return []
-        found = (framework.run_settings(reader.words) for framework in frameworks())
+        used = reader.frameworks.union(map(framework_of, reader.libraries))
+        found = (f.surroundings(reader.words) for f in frameworks() if f in used)
         return [reader.given("config", settings) for settings in found if settings]
 
     def cited(self, reply: T) -> Collection[str | None]:
@@ -139,20 +147,26 @@ class SurveyedCall(Call[T], Generic[T]):
         if owned != ambient:  # for the calls within
             stack.enter_context(using(owned))
         if self.survey:
-            stack.enter_context(self._files.listening(vouched=self.survey.reader.vouched))
+            reader = self.survey.reader
+            threads = not reader.names.isdisjoint(_STARTS_THREADS)
+            stack.enter_context(
+                self._files.listening(vouched=reader.vouched, starts_threads=threads)
+            )
         return stack
 
     def check_unchanged(self) -> None:
         if not (survey := self.survey):
             return
         with self._advising():
-            changed = list(survey.differences(later := self._again()))
+            changed = list(survey.differences(later := self._again(survey)))
             if vouched := survey.reader.dependencies:
                 moved = survey.reader.variables.keys() & changed
                 vouched.held_still |= {name: survey.found[name] for name in moved}
-                changed = list(survey.differences(self._again())) if moved else changed
+                changed = list(survey.differences(self._again(survey))) if moved else changed
             if changed:
-                raise Uncacheable("changed", f"`{changed[0]}` changed during the call")
+                was, now = ((one.found | one.parts).get(changed[0]) for one in (survey, later))
+                what = changed[0] + _path_to_change(was, now)
+                raise Uncacheable("changed", f"`{what}` changed during the call")
             self._files.check({os.path.abspath(path) for path in later.files})
 
     def proof(self, reply: T, is_owned: bool) -> bytes:
@@ -175,7 +189,7 @@ class SurveyedCall(Call[T], Generic[T]):
         if accounts and accounts != sorted(self.survey.reader.accounts):
             raise Uncacheable("server_state", "it holds an id that belongs to another account")
         if documents or not self.survey.reader.vouched:
-            for old, new in self._stores.check(documents).items():
+            for old, new in self._stores.check(documents, payload).items():
                 payload = payload.replace(old.encode(), new.encode())  # random, and of one length
         return payload
 
@@ -188,3 +202,22 @@ class SurveyedCall(Call[T], Generic[T]):
                 raise
             advice = f"To cache it, say what it depends on besides its input: {self.advice}"
             raise Uncacheable(why.reason, f"{why.detail}. {advice}") from None
+
+
+@cache
+def _advise_on_speed(advice: str) -> None:
+    logger.info("Reading all that some code names is slow. To skip that, write %s.", advice)
+
+
+def _path_to_change(before: Any, after: Any, are_attributes: bool = False) -> str:
+    """Name the attributes on the way to the first difference. A dict's keys are the user's data."""
+    if type(before) is type(after) is list:
+        is_object = before[:1] == tagged("object")
+        changes = ((old, new) for old, new in zip(before, after, strict=False) if old != new)
+        old, new = next(changes, (None, None))
+        return _path_to_change(old, new, is_object)
+    if type(before) is type(after) is dict:
+        for name in before | after:
+            if (old := before.get(name)) != (new := after.get(name)):
+                return f".{name}" * are_attributes + _path_to_change(old, new)
+    return ""

@@ -1,6 +1,7 @@
 """Views of a store's documents, for `Holdings`."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from .._errors import Uncacheable
 
@@ -8,10 +9,10 @@ from .._errors import Uncacheable
 class Documents(Mapping[str, object]):
     """Args:
     find: Returns a document's content by its id, or None.
-    ids: All of them, if they are at hand.
+    ids: A dict with all of them as its keys, if that is at hand.
     """
 
-    def __init__(self, find: Callable[[str], object], ids: Collection[str] | None = None) -> None:
+    def __init__(self, find: Callable[[str], object], ids: dict[str, Any] | None = None) -> None:
         self._find = find
         self._ids = ids
 
@@ -32,3 +33,6 @@ class Documents(Mapping[str, object]):
 
     def __len__(self) -> int:
         return len(self._ids or ())
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._ids or {})

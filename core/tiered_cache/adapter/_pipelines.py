@@ -42,11 +42,15 @@ class PipelineCall(SurveyedCall[T], SampledCall[T]):
         return super().repeat(key, request) if is_sample else ()
 
     def _read(self, reader: Reader) -> dict[str, Any]:
+        setup = self.setup(reader)
+        return {"setup": setup, "input": reader.given("input", self.canonical_input(reader))}
+
+    def setup(self, reader: Reader) -> object:
         reader.held = True
-        setup = reader.flatten(self._pipeline)
+        flat = reader.flatten(self._pipeline)
         reader.held = False
         reader.catch_up()
-        return {"setup": setup, "input": reader.given("input", self.canonical_input(reader))}
+        return flat
 
     @abstractmethod
     def canonical_input(self, reader: Reader) -> object:

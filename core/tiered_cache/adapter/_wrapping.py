@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from .._blocks import keeping_options
+from .._reading._classes import framework_of
 
 Wrapper = Callable[[Any], Callable[..., Any]]
 
@@ -25,16 +26,14 @@ def wrap(kind: type, name: str, wrapper: Wrapper) -> None:
 
 
 def is_stock(method: Any) -> bool:
-    """Say whether a method is the framework's own, with no override or wrapper but ours."""
+    """Say whether a method is a framework's base one, with no override or wrapper but ours."""
     if type(method) is not FunctionType:
         return False
     if (known := _stock.get(method)) is not None:
         return known
-    module = method.__globals__.get("__name__", "")
-    is_framework = module.startswith(("langchain_core.", "llama_index.core."))
-    if is_framework := is_framework and not hasattr(method, "__wrapped__"):
-        _stock[method] = True
-    return is_framework
+    if framework_of(method.__globals__.get("__name__")) and not hasattr(method, "__wrapped__"):
+        _stock[method] = method.__qualname__.startswith("Base")
+    return _stock.get(method, False)
 
 
 def _as_function(method: Any) -> Any:
