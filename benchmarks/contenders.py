@@ -1,6 +1,6 @@
 """Our adapters and their peers, each set up as its own documentation says."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 import redis
@@ -9,8 +9,10 @@ from langchain_classic.embeddings import CacheBackedEmbeddings
 from langchain_community.cache import AsyncRedisCache, RedisCache, SQLiteCache
 from langchain_community.storage import RedisStore
 from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.globals import set_llm_cache
-from langchain_core.tracers.context import _configure_hooks
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
 
 import langchain_tiered_cache
 import llamaindex_tiered_cache
@@ -23,28 +25,12 @@ PEERS = {"memory": "InMemoryCache", "disk": "SQLiteCache", "Redis": "RedisCache"
 
 
 @contextmanager
-def without_our_callback():
-    """We add a callback to every LangChain run in the process. A peer must not pay for it."""
-    with ExitStack() as stack:
-        for variable, *_ in _configure_hooks:
-            if variable.name.startswith("tiered_cache"):
-                stack.callback(variable.reset, variable.set(None))
-        yield
-
-
-@contextmanager
 def _as_global(cache):
     set_llm_cache(cache)
     try:
         yield
     finally:
         set_llm_cache(None)
-
-
-@contextmanager
-def _as_peer(cache):
-    with without_our_callback(), _as_global(cache):
-        yield
 
 
 def peer_cache(rig, name, file="peer.db"):
@@ -65,7 +51,13 @@ def peer_cache(rig, name, file="peer.db"):
 
 
 def _method(model, name, tools):
-    call = getattr(model.bind_tools(tools) if tools else model, name)
+    model = model.bind_tools(tools) if tools else model
+    if name == "callback":
+        return partial(model.invoke, config={"callbacks": [BaseCallbackHandler()]})
+    if name == "chain":
+        prompt = ChatPromptTemplate([("system", "{rule}"), ("human", "{question}")])
+        return (prompt | model | StrOutputParser()).invoke
+    call = getattr(model, name)
     return partial(drain, call) if name == "stream" else call
 
 
@@ -76,7 +68,7 @@ def drain(stream, request):
 
 def langchain_peer(rig, cache, request, method="invoke", tools=None):
     call = _method(chat_model(rig.provider.url), method, tools)
-    return Side(call, request, partial(_as_peer, cache))
+    return Side(call, request, partial(_as_global, cache))
 
 
 def langchain_ours(rig, entry, cache, request, method="invoke", tools=None):

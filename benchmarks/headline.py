@@ -76,16 +76,22 @@ def _vector_bytes(rig, count=100):
     return [_bytes_each(rig, side, 1, count) for side in _embedding_sides(rig, count)]
 
 
+def _hits(entry):
+    case = partial(langchain_case, entry)
+    return [
+        case("memory", "RAG", rag, goal=2),
+        case("memory", "chat", chat, goal=6),
+        case("memory", "one callback", rag, goal=1.1, method="callback"),
+        case("memory", "in a chain", workloads.rag_fields, goal=1.1, method="chain"),
+        case("disk", "RAG", rag, goal=5),
+        case("Redis", "RAG", rag, goal=2),
+    ]
+
+
 def cases():
     in_bytes = partial(Case, show=size)
     return [
-        langchain_case(CACHED, "memory", "RAG", rag, goal=1.4),
-        langchain_case(CACHED, "memory", "chat", chat, goal=4),
-        langchain_case(CACHED, "disk", "RAG", rag, goal=3),
-        langchain_case(CACHED, "Redis", "RAG", rag, goal=2),
-        langchain_case(GLOBAL, "disk", "RAG", rag, goal=2),
-        langchain_case(GLOBAL, "Redis", "RAG", rag, goal=1.1),
-        langchain_case(GLOBAL, "memory", "RAG", rag, goal=0.75),
+        *(case for entry in (GLOBAL, CACHED) for case in _hits(entry)),
         Case("500 vectors of 1,536 from Redis", "CacheBackedEmbeddings", _vector_times, 6),
         in_bytes("Redis bytes per answer", "RedisCache", _answer_bytes, 3),
         in_bytes("Redis bytes per vector", "CacheBackedEmbeddings", _vector_bytes, 4),

@@ -34,6 +34,11 @@ def rag(number, length=8000):
     ]
 
 
+def rag_fields(number):
+    rule, question = rag(number)
+    return {"rule": rule.content, "question": question.content}
+
+
 def megabyte(number):
     return rag(number, 1_000_000)
 

@@ -128,7 +128,8 @@ class ReplyCall(LLMCall, StreamCall[Any, Any]):
         marker = {MARKER: reply.additional_kwargs[MARKER]}
         message = getattr(reply, "message", None)
         for holder in (reply, message or reply):  # providers put it on either
-            holder.additional_kwargs.pop("thinking_delta", None)
+            if holder.additional_kwargs.get("thinking_delta"):
+                holder.additional_kwargs["thinking_delta"] = ""
         thoughts: list[Any] = []
 
         def chunk(delta: str, text: str, blocks: list[Any], **notes: str) -> Any:

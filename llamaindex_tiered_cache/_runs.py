@@ -4,10 +4,20 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from llama_index.core.program import FunctionCallingProgram, LLMTextCompletionProgram
 from llama_index_instrumentation.dispatcher import Dispatcher
 from llama_index_instrumentation.span import active_span_id
 
-from tiered_cache.adapter import BLOCKING, RunLog, drive, wrap
+from tiered_cache.adapter import (
+    ASYNCIO,
+    BLOCKING,
+    Delivery,
+    Receipt,
+    RunLog,
+    collecting,
+    drive,
+    wrap,
+)
 
 # The outermost span, and then its log once it needs one. It stays until the next one starts.
 _run: ContextVar[list[Any]] = ContextVar("tiered_cache_run")
@@ -32,6 +42,27 @@ def hand_on_reply() -> None:
 def follow_runs() -> None:
     wrap(Dispatcher, "span_enter", _entering)
     wrap(Dispatcher, "span_drop", _dropping)
+    for kind in (LLMTextCompletionProgram, FunctionCallingProgram):
+        wrap(kind, "acall", _parsing)
+
+
+def _parsing(original: Any) -> Callable[..., Any]:
+    """A program's async call has no span of its own."""
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        receipts: list[Receipt] = []
+        try:
+            with collecting(receipts):
+                return await original(*args, **kwargs)
+        except Exception as error:
+            log = (outer := current_log()) or RunLog()
+            for receipt in receipts[-1:]:
+                log.blame(Delivery(receipt, "", None, None), error)
+            if outer is None:
+                await log.fail(ASYNCIO)
+            raise
+
+    return acall
 
 
 def _entering(original: Any) -> Callable[..., None]:
