@@ -4,7 +4,6 @@ import json
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from support.models import chat_model
 from tiered_cache import Cache
 
 from . import litellm_peer, traffic
-from .contenders import CACHED, GLOBAL, peer_cache, without_our_callback
+from .contenders import CACHED, GLOBAL, peer_cache
 from .report import duration
 from .rig import Rig
 from .timing import InvalidMeasurement
@@ -50,7 +49,6 @@ class Fleet(NamedTuple):
 
     label: str
     start: Callable
-    setting: Callable = nullcontext
 
     def head(self):
         setup = f"Cache (simulated model: {MODEL_SECONDS * 1e3:.0f} ms)"
@@ -63,14 +61,14 @@ class Fleet(NamedTuple):
         with Rig() as rig:
             rig.provider.delay = MODEL_SECONDS
             boot = partial(self.start, rig, chat_model(rig.provider.url))
-            times, failures = _replay(stream, boot, self.setting)
+            times, failures = _replay(stream, boot)
             seen = {json.dumps(body["messages"]) for body in rig.provider.requests}
             if len(seen) != distinct:  # fewer would mean that a request got another's answer
                 raise InvalidMeasurement(f"The model saw {len(seen)} requests, not {distinct}")
             return Outcome(self.label, times, distinct, rig.provider.calls, failures)
 
 
-def _replay(stream, boot, setting):
+def _replay(stream, boot):
     instances = [boot(number) for number in range(traffic.INSTANCES)]
     times, failures = [], []
 
@@ -85,10 +83,9 @@ def _replay(stream, boot, setting):
         history = []
         for turn, instance in enumerate(route):
             history.append(HumanMessage(f"{topic}: {prose((topic, turn), 800)}"))
-            with setting():
-                start = perf_counter()
-                history.append(ask(instance, history))
-                times.append(perf_counter() - start)
+            start = perf_counter()
+            history.append(ask(instance, history))
+            times.append(perf_counter() - start)
 
     def serve(visit):
         if visit.restarts is not None:  # calls under way finish on the old instance
@@ -121,7 +118,7 @@ def _peer(name, note=""):
     def start(rig, model, number):
         return model.model_copy(update={"cache": peer_cache(rig, name, f"{number}.db")}).invoke
 
-    return Fleet(name + note, start, without_our_callback)
+    return Fleet(name + note, start)
 
 
 def _litellm(rig, model, number):
