@@ -19,6 +19,8 @@ _NESTED_SETTINGS = (
     "additional_kwargs",
     "additional_model_request_fields",
     "extra_body",
+    "pipeline_kwargs",
+    "generate_kwargs",
     "generation_config",
     "_generation_config",
     "config",

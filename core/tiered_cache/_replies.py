@@ -26,7 +26,10 @@ REPLY_MODULES = (
     "litellm.types.",
     "llama_index.core.base.llms.types",
     "llama_index.core.tools.types",
+    "mistralai.client.models.",
+    "mistralai.client.types.",
     "mistralai.models.",
+    "mistralai.types.",
     "ollama._types",
     "openai.types.",
 )

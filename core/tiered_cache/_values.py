@@ -137,17 +137,20 @@ def assemble(
     extra: Any = None,
     private: Any = None,
     others: Any = None,
+    absent: Any = (),
 ) -> Any:
     """Build a pydantic model from finished values, without running its validators again."""
     blank, needed, takes_more = _layout(kind)
     state = blank | fields
     if len(state) != len(blank):
         raise ValueError("the class has lost a field")
-    for name in () if fields.keys() >= needed else needed.difference(fields):
+    for name in () if fields.keys() >= needed else needed.difference(fields, absent):
         field = kind.model_fields[name]
         if field.is_required():
             raise ValueError("the class has gained a required field")
         state[name] = field.get_default(call_default_factory=True)
+    for name in absent:
+        del state[name]
     model = _new(kind)
     _put(model, "__dict__", state | others if others else state)
     _put(model, "__pydantic_fields_set__", set(fields if given is None else given))
@@ -205,10 +208,13 @@ class _Packer(Flattener):
         if is_pydantic(kind):
             blank, needed, _ = _layout(kind)
             state = vars(value)
-            fields = {n: state[n] for n in blank if state[n] is not None or n in needed}
+            fields = {
+                n: state[n] for n in blank if n in state and (state[n] is not None or n in needed)
+            }
             rest = [value.__pydantic_extra__, value.__pydantic_private__]
-            if others := {name: item for name, item in state.items() if name not in blank}:
-                rest.append(others)
+            others = {name: item for name, item in state.items() if name not in blank}
+            absent = [name for name in blank if name not in state]  # LiteLLM deletes some
+            rest += [others, absent] if absent else [others] if others else []
             given = (
                 None if value.model_fields_set == fields.keys() else sorted(value.model_fields_set)
             )

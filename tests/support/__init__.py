@@ -13,6 +13,7 @@ os.environ |= {
     "HF_HUB_OFFLINE": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "NO_GCE_CHECK": "true",
+    "NVIDIA_USAGE_TELEMETRY_ENABLED": "false",
     "ORT_DISABLE_TELEMETRY": "1",
 }
 

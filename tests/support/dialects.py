@@ -292,6 +292,25 @@ def bedrock_events(body, reply):
         yield "metadata", {"usage": whole["usage"], "metrics": whole["metrics"]}
 
 
+def cohere(body, reply):
+    tokens = {"input_tokens": 11, "output_tokens": 7}
+    return {
+        "id": str(reply.number),
+        "message": {"role": "assistant", "content": [{"type": "text", "text": reply.text}]},
+        "finish_reason": reply.ending and _ending(reply, "COMPLETE", "TOOL_CALL", "MAX_TOKENS", "ERROR"),
+        "usage": {"tokens": tokens, "billed_units": tokens},
+    }
+
+
+def cohere_events(body, reply):
+    whole = cohere(body, reply)
+    yield {"type": "message-start", "id": whole["id"], "delta": {"message": {"role": "assistant"}}}
+    for word in reply.words:
+        yield {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": word}}}}
+    if reply.ending:
+        yield {"type": "message-end", "delta": {n: whole[n] for n in ("finish_reason", "usage")}}
+
+
 def _server_sent(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
@@ -323,5 +342,6 @@ _DIALECTS = [
     (("/messages",), anthropic, anthropic_events, _SSE),
     ((":generateContent", ":streamGenerateContent"), gemini, gemini_events, _SSE),
     (("/api/chat", "/api/generate"), ollama, ollama_events, _LINES),
+    (("/v2/chat",), cohere, cohere_events, _SSE),
     (("/converse", "/converse-stream"), bedrock, bedrock_events, _AMAZON),
 ]

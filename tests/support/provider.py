@@ -39,7 +39,7 @@ class Reply:
 
 
 class Provider(Server):
-    """It speaks the APIs of OpenAI, Azure, Anthropic, Gemini, Bedrock and Ollama."""
+    """It speaks the APIs of OpenAI, Azure, Anthropic, Gemini, Bedrock, Cohere and Ollama."""
 
     def __init__(self):
         super().__init__()
@@ -63,6 +63,10 @@ class Provider(Server):
             )
         if path.endswith("/embeddings"):
             return request.reply(200, self._embeddings(body))
+        if path.endswith("/embed"):
+            data = self._embeddings(body | {"input": body["texts"]})["data"]
+            vectors = {"float": [item["embedding"] for item in data]}
+            return request.reply(200, {"id": "1", "response_type": "embeddings_by_type", "embeddings": vectors})
         with self.lock:
             self.requests.append(body)
             reply = self.script.popleft() if self.script else self.rule(body)
@@ -88,4 +92,4 @@ class Provider(Server):
                 vector = base64.b64encode(struct.pack(f"<{size}f", *vector)).decode()
             data.append({"object": "embedding", "index": index, "embedding": vector})
         usage = {"prompt_tokens": len(texts), "total_tokens": len(texts)}
-        return {"object": "list", "model": body["model"], "data": data, "usage": usage}
+        return {"id": "1", "object": "list", "model": body["model"], "data": data, "usage": usage}

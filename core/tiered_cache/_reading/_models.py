@@ -2,19 +2,35 @@
 
 import hashlib
 import inspect
+import re
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from msgspec import msgpack
 
-from .._clients import Client, describe_client, is_account, is_credential, is_providers_own
+from .._clients import (
+    Ambient,
+    Client,
+    LocalModel,
+    Search,
+    is_account,
+    is_credential,
+    is_local,
+    is_providers_own,
+    read_known,
+    sdk_names,
+)
 from .._errors import Uncacheable
 from .._flatten import SCALARS, class_path, per_class
 from .._keys import Keyer, by_name, tagged
 from .._media import contents_in, is_media_argument
+from .._origins import is_installed, package_of
 from .._policy import Policy
-from ._classes import attributes, is_inert, own_bases, public_settings, role_of
+from ._classes import attributes, framework_of, is_inert, own_bases, public_settings, role_of
 from ._neutral import is_neutral_argument, is_neutral_attribute, overriding_arguments
 from ._recast import BINDING, original_class
 
@@ -45,6 +61,7 @@ class ClassFacts(dict[str, bool]):
         self.overrides = overriding_arguments(kind)
         self.is_own = bool(own_bases(kind))
         self.declared = {n for base in own_bases(kind) for n in inspect.get_annotations(base)}
+        self.sdks = sdk_names(b.__module__ for b in kind.__mro__ if framework_of(b.__module__))
 
     def __missing__(self, name: str) -> bool:
         neutral = self[name] = name == BINDING or is_neutral_attribute(self.kind, name)
@@ -61,6 +78,13 @@ class ClassFacts(dict[str, bool]):
 def facts_of(kind: type) -> ClassFacts:
     original = original_class(kind)
     return ClassFacts(kind) if original is kind else facts_of(original)
+
+
+@per_class
+def may_be_client(kind: type) -> bool:
+    """Say whether a class is a library's, and not one of the parts that a framework is made of."""
+    is_python = package_of(kind.__module__) in sys.stdlib_module_names
+    return is_installed(kind.__module__) and not (is_python or role_of(kind) or is_local(kind))
 
 
 class ModelReading:
@@ -80,6 +104,8 @@ class ModelReading:
         self.places: set[str] = set()
         self.reads_files = False
         self._clients: set[int] = set()
+        self._searches: list[Search] = []
+        self._has_client = False
 
     def whole(self, model: object) -> object:
         """Key a model that is a part of something else."""
@@ -101,6 +127,8 @@ class ModelReading:
         if self.reader and not self.reader.vouched:
             words = self.reader.names | self.reader.texts | facts.declared
         self._attributes = settings = self._read(state, words)
+        self._add_details(settings)
+        self._add_ambient(settings, Ambient(facts.sdks, state.values()))
         # Some clients are built on first use, which must not move the key.
         if elsewhere := [place for place in self.places if not _is_declared(place, settings)]:
             settings["(endpoints)"] = sorted(elsewhere)
@@ -111,6 +139,7 @@ class ModelReading:
         reading = ModelReading(self.reader, self.policy, self.named)
         reading.facts, reading.source, reading.places = self.facts, self.source, set(self.places)
         reading.sent.add(self.sent)
+        reading._has_client = self._has_client
         settings, call = dict(self._attributes), reading._arguments(arguments)
         for name in self.facts.overrides.intersection(call):
             if call[name] is not None and name not in settings.get("model_kwargs", ()):
@@ -122,7 +151,7 @@ class ModelReading:
         """Add what is sent besides the body. The brackets keep it apart from any attribute."""
         sent, policy, conceal = self.sent, self.policy, Keyer().concealed
         urls = [place for place in self.places if "://" in place]
-        self.is_remote = bool(urls)
+        self.is_remote = bool(urls) or self._has_client
         is_custom = not all(map(is_providers_own, urls)) if urls else self.facts.is_own
         if headers := sent.headers_without(policy.ignore_settings):
             settings["(headers)"] = conceal(headers)
@@ -171,7 +200,7 @@ class ModelReading:
             self.sent.accounts.add(str(value))
         elif is_credential(name):
             self.sent.add_secret(value)
-        elif name.endswith("client") and (client := describe_client(value)):
+        elif name.endswith("client") and (client := read_known(value)):
             self.sent.add(client)
             self.sent.headers.update((f"({n})", str(v)) for n, v in client.settings.items())
         else:
@@ -211,7 +240,7 @@ class ModelReading:
         elif name in _PASSED_ON and type(value) is dict:
             if kept := value and self._arguments(value):
                 settings[name] = kept
-        elif (client := describe_client(value)) and client.place:
+        elif (client := read_known(value)) and client.place:
             self._clients.add(id(getattr(value, "_client", None)))  # a resource's own client
             self._add_client(settings, client)
         elif client:  # each connection counts
@@ -220,14 +249,79 @@ class ModelReading:
             inner = ModelReading(None, self.policy, self.named)
             settings[name] = inner.whole(value)
             self.places |= inner.places
+            self._has_client |= inner._has_client
+        elif isinstance(value, ModuleType) and self.facts.inherits(name):
+            settings[name] = tagged("module", value.__name__)
         elif not is_inert(type(value)):
             try:
-                settings[name] = self._flatten(name, value)
+                self._add_object(settings, name, value)
             except Uncacheable:
                 if not self.named:
                     raise
                 plain = public_settings(value)
                 settings[name] = tagged("opaque", class_path(type(value)), *[plain] * bool(plain))
+
+    def _add_object(self, settings: dict[str, Any], name: str, value: Any) -> None:
+        """Key it as data if it is data, and else as a client."""
+        kind = type(value)
+        if is_local(kind):
+            settings[name] = self._local(name, value)
+            return
+        try:
+            is_data = not may_be_client(kind) or not self.facts.inherits(name)
+            settings[name] = self._flatten(name, value) if is_data else self._plain(value)
+        except Uncacheable:
+            if not may_be_client(kind):
+                raise
+            if (search := Search(value)).is_client:
+                self._add_search(name, search)
+            else:
+                settings[name] = self._reader().named(name, value, 1)
+
+    def _local(self, name: str, value: object) -> object:
+        try:
+            local = LocalModel(value)
+        except Uncacheable as why:
+            raise Uncacheable(why.reason, f"in `{name}`, {why.detail}") from None
+        code = local.code and self._reader().named(name, local.code, 1)
+        return tagged("local", type(value).__name__, local.digest, code)
+
+    def _add_search(self, name: str, search: Search) -> None:
+        if search.unread:
+            raise Uncacheable("unkeyable", f"in `{name}`, {search.unread} cannot be keyed")
+        self._has_client = True
+        self._searches.append(search)
+        self.places.update(map(_as_url, search.places))
+        self.sent.add(search.found).add(Client(hooks=search.code))
+
+    def _add_details(self, settings: dict[str, Any]) -> None:
+        """Add the clients' settings, but for those that the model gave them."""
+        if found := {detail for search in self._searches for detail in search.details}:
+            given = [(n.lstrip("_"), repr(v)) for n, v in settings.items() if type(v) in SCALARS]
+            if details := [
+                [owner, name, value]
+                for owner, name, value in sorted(found)
+                if not any(value == v and name and (name in n or n in name) for n, v in given)
+            ]:
+                settings["(client)"] = Keyer.digest(details)
+
+    def _add_ambient(self, settings: dict[str, Any], ambient: Ambient) -> None:
+        """Add what the model leaves to environment variables and to its SDK's globals."""
+        passed = (settings.get(name) for name in _PASSED_ON)
+        given = [*settings.values(), *(v for p in passed if type(p) is dict for v in p.values())]
+        has_place = self.places or any(type(v) is str and _is_url(v) for v in given)
+        if ambient.modules:
+            search, places, keys = ambient.read(_providers_in(settings))
+            self._add_search(ambient.modules[0].__name__, search)
+            self.places.update(filter(_is_url, (v for v in given if type(v) is str)))
+            settings["(globals)"] = Keyer.digest(sorted(search.details))
+        elif has_place and (self.sent.secrets or self.sent.providers):
+            return
+        else:
+            places, keys = ambient.at_start()
+        self.places.update(() if has_place else map(_as_url, places))
+        if not self.sent.secrets:
+            self.sent.add(keys)
 
     def _add_client(self, settings: dict[str, Any], client: Client) -> None:
         self.places.add(client.place)
@@ -243,15 +337,15 @@ class ModelReading:
         if name == "extra_body" and type(value) is dict:
             value = {k: v for k, v in value.items() if k != "prompt_cache_key"}
         if self.facts.inherits(name):
-            keyer = Keyer()
-            try:
-                flat = keyer.flatten(value)
-            except Uncacheable:
-                pass
-            else:
-                self.keyer.types.update(keyer.types)
-                return flat
+            with suppress(Uncacheable):
+                return self._plain(value)
         return self._reader().named(name, value, 1)
+
+    def _plain(self, value: object) -> Any:
+        keyer = Keyer()
+        flat = keyer.flatten(value)
+        self.keyer.types.update(keyer.types)
+        return flat
 
     def _scalar(self, value: Any) -> Any:
         kind = type(value)
@@ -279,10 +373,21 @@ def _is_url(text: str) -> bool:
     return text.startswith(("http://", "https://")) and " " not in text and "\n" not in text
 
 
+def _as_url(address: str) -> str:
+    """An SDK may keep its endpoint as a bare host."""
+    return address if "://" in address else f"https://{address.removesuffix(':443')}"
+
+
+def _providers_in(settings: Mapping[str, Any]) -> list[str]:
+    """Return whom a router may call for a model such as `azure/gpt-4o`."""
+    named = f"{settings.get('custom_llm_provider')}/{_name_in(settings)}".lower()
+    return [*re.split("[/_]", named)[:-1], "aws", "openai"]
+
+
 def _is_declared(place: str, settings: dict[str, Any]) -> bool:
     if azure := settings.get("azure_endpoint"):
         return place in (
             f"{azure}/openai",
             f"{azure}/openai/deployments/{settings.get('azure_deployment')}",
         )
-    return place in settings.values()
+    return place in settings.values() or place.removeprefix("https://") in settings.values()

@@ -42,6 +42,8 @@ _BY_PACKAGE = {
     # `config` is botocore's transport.
     "langchain_aws": words("config _langsmith_gateway_headers"),
     "langchain_ollama": words("validate_model_on_init"),
+    # The tokenizer only sizes batches.
+    "langchain_mistralai.embeddings": words("tokenizer"),
     # A parser's instructions reach the key through the messages.
     "llama_index.core.llms": words("output_parser"),
     "llama_index.core.base.embeddings": words("embed_batch_size num_workers embeddings_cache"),

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from operator import is_
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-from .._clients import state_of
+from .._clients import Ambient, Search, read_known, state_of
 from .._flatten import SCALARS
 from .._keys import is_stock
 from ._classes import attributes
-from ._models import facts_of
+from ._models import facts_of, may_be_client
 
 T = TypeVar("T")
 
@@ -34,8 +34,10 @@ class _Snapshot:
         self.is_whole = all(
             self._watch(item, 0)
             for name, item in state.items()
-            if not facts[name] or name.endswith("client")
+            if not facts[name] or name.endswith(("client", "credentials"))
         )
+        if self.is_whole and facts.sdks:
+            self._copy(Ambient(facts.sdks, state.values()).state())
         if not self.is_whole:
             self._state, self._live, self._copies = {}, [], []
 
@@ -46,18 +48,23 @@ class _Snapshot:
             return False
         if kind in SCALARS or isinstance(value, Enum) or (kind is FunctionType and is_stock(value)):
             return True
+        if isinstance(value, ModuleType) or (kind is tuple and not value):
+            return True
         if kind is dict and len(value) > 1:  # its order counts, which `==` ignores
             return False
         is_container = kind is dict or kind is list
-        parts = [value] if is_container else state_of(value)
-        is_known = bool(parts)
-        parts = [part for part in parts if not any(part is known for known in self._live)]
-        self._live += parts
-        self._copies += [part.copy() for part in parts]
+        parts = [value] if is_container else _state_of(value)
+        self._copy(parts)
         if is_container and depth < _DEEPEST:
             items = value.values() if kind is dict else value
             return all(self._watch(item, depth + 1) for item in items)
-        return is_known and not is_container
+        return bool(parts) and not is_container
+
+    def _copy(self, parts: list[Any]) -> None:
+        known = set(map(id, self._live))
+        new = {id(part): part for part in parts if id(part) not in known}.values()
+        self._live += new
+        self._copies += [part.copy() for part in new]
 
     def holds_for(self, model: object) -> bool:
         state, known = attributes(model), self._state
@@ -66,6 +73,15 @@ class _Snapshot:
             return same and self._live == self._copies
         except Exception:  # a new value's own `==`, such as an array's
             return False
+
+
+def _state_of(value: object) -> list[Any]:
+    """Return the dicts and lists that a client is read from, or none if that is not all of it."""
+    if read_known(value) or not may_be_client(type(value)):
+        return state_of(value)
+    search = Search(value)
+    is_plain = search.is_client and not (search.code or search.found.hooks or search.unread)
+    return (is_plain and search.state) or []
 
 
 _snapshots: dict[int, _Snapshot] = {}
