@@ -8,7 +8,7 @@ from langchain_core.outputs import (
     ChatGenerationChunk,
     GenerationChunk,
 )
-from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
 
 from tiered_cache import Policy, Request
 from tiered_cache.adapter import (
@@ -37,7 +37,7 @@ from ._generations import Generations
 from ._messages import canonical_messages
 from ._run_options import under_metadata
 from ._run_settings import own_metadata
-from ._runs import log_of, parent_in
+from ._runs import log_of
 
 FOR_TRACING = ("ls_structured_output_format", "structured_output_format")
 
@@ -47,12 +47,21 @@ class Step(NamedTuple):
 
     metadata: dict[str, Any]
     parent_run_id: object
+    is_heard: bool
+    """It has a callback, or an id that its caller chose."""
 
     @classmethod
     def of(cls, model: Any, config: Any) -> "Step":
-        config = ensure_config(config)
-        inherited = getattr(config["callbacks"], "metadata", {})
-        return cls(inherited | config["metadata"] | (model.metadata or {}), parent_in(config))
+        # A config overrides the one around it key by key, as in LangChain's `ensure_config`.
+        outer, config = var_child_runnable_config.get() or {}, config or {}
+        callbacks, metadata = config.get("callbacks"), config.get("metadata")
+        callbacks = outer.get("callbacks") if callbacks is None else callbacks
+        metadata = outer.get("metadata") if metadata is None else metadata
+        return cls(
+            {**getattr(callbacks, "metadata", {}), **(metadata or {}), **(model.metadata or {})},
+            getattr(callbacks, "parent_run_id", None),
+            bool(getattr(callbacks, "handlers", callbacks) or "run_id" in config),
+        )
 
 
 class _GenerationCall(

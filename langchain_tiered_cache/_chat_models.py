@@ -27,6 +27,7 @@ from . import _compat
 from ._batches import as_batch
 from ._calls import FOR_TRACING, ChatCall, Step
 from ._generations import Generations
+from ._messages import PLAIN_MESSAGES
 from ._views import View, binding_for
 
 _SKIPPED = ("generate_prompt", "generate", "_generate_with_cache")
@@ -41,10 +42,9 @@ def _invoke(original: Any) -> Callable[..., Any]:
     def invoke(
         self: Any, input: Any, config: Any = None, *, stop: Any = None, **kwargs: Any
     ) -> Any:
-        if is_plain and (binding := binding_for(self)):
-            run = _unobserved(self, config, CallbackManager, _SKIPPED)
-            if run:
-                return drive(_unheard(BLOCKING, binding, self, input, stop, kwargs, run))
+        binding = is_plain and binding_for(self)
+        if binding and (step := _unobserved(self, config, _SKIPPED)):
+            return drive(_unheard(BLOCKING, binding, self, input, config, stop, kwargs, step))
         return original(self, input, config, stop=stop, **kwargs)
 
     return invoke
@@ -56,49 +56,68 @@ def _ainvoke(original: Any) -> Callable[..., Any]:
     async def ainvoke(
         self: Any, input: Any, config: Any = None, *, stop: Any = None, **kwargs: Any
     ) -> Any:
-        if is_plain and (binding := binding_for(self)):
-            run = _unobserved(self, config, AsyncCallbackManager, _ASKIPPED)
-            if run:
-                return await _unheard(ASYNCIO, binding, self, input, stop, kwargs, run)
+        binding = is_plain and binding_for(self)
+        if binding and (step := _unobserved(self, config, _ASKIPPED)):
+            return await _unheard(ASYNCIO, binding, self, input, config, stop, kwargs, step)
         return await original(self, input, config, stop=stop, **kwargs)
 
     return ainvoke
 
 
-def _unobserved(model: Any, config: Any, kind: Any, skipped: tuple[str, ...]) -> Any:
-    """Return the call's callback manager, unless a callback or a wrapper would hear of the run.
+def _unobserved(model: Any, config: Any, skipped: tuple[str, ...]) -> Step | None:
+    """Return the call's place in its run, unless a callback or a wrapper would hear of it.
 
     Half of a hit's time would go on describing the run to nobody.
     """
-    if model.callbacks:
-        return None
     state, own = vars(model), type(model)
+    if state["callbacks"] or state["verbose"] or _compat.may_have_listeners():
+        return None
     for name in skipped:
         if name in state or not is_stock(getattr(own, name)):
             return None
-    config = ensure_config(config)
-    if (given := config["callbacks"]) and getattr(given, "handlers", given):
-        return None
-    manager = kind.configure(
-        given, None, model.verbose, config["tags"], model.tags, config["metadata"], model.metadata
-    )
-    return None if manager.handlers or "run_id" in config else manager
+    step = Step.of(model, config)
+    return None if step.is_heard else step
+
+
+def _messages_in(model: Any, input: Any) -> Any:
+    """Messages of plain text are what LangChain would make of them already."""
+    if type(input) is list and is_stock(type(model)._convert_input):
+        for message in input:
+            if type(message) not in PLAIN_MESSAGES or type(message.content) is not str:
+                break
+        else:
+            return input.copy()
+    return _compat.normalize_messages(model._convert_input(input).to_messages())
 
 
 async def _unheard(
-    rt: Runtime, binding: Binding, model: Any, input: Any, stop: Any, kwargs: Any, manager: Any
+    rt: Runtime,
+    binding: Binding,
+    model: Any,
+    input: Any,
+    config: Any,
+    stop: Any,
+    kwargs: Any,
+    step: Step,
 ) -> Any:
-    messages = _compat.normalize_messages(model._convert_input(input).to_messages())
+    messages = _messages_in(model, input)
     for name in FOR_TRACING if kwargs else ():
         kwargs.pop(name, None)
-    call = ChatCall(binding, model, messages, stop, kwargs, manager)
 
     async def generate() -> Generations:
+        given, kind = (
+            ensure_config(config),
+            CallbackManager if rt.blocking else AsyncCallbackManager,
+        )
+        manager: Any = kind.configure(
+            given["callbacks"], None, False, given["tags"], model.tags, step.metadata
+        )
         started = manager.on_chat_model_start({}, [messages])
         [run] = started if rt.blocking else await started
         result = _originals[rt.blocking](View(model), messages, stop, run, **kwargs)
         return (result if rt.blocking else await result).generations  # type: ignore[no-any-return]
 
+    call = ChatCall(binding, model, messages, stop, kwargs, step)
     return (await binding.engine.run(rt, call, generate))[0].message
 
 

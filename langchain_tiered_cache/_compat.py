@@ -1,10 +1,16 @@
 """The private names of LangChain that the wrappers need, checked once."""
 
 import inspect
+import os
 from functools import cache
 from typing import Any
 
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
+from langchain_core.globals import get_debug
 from langchain_core.language_models import BaseChatModel, BaseLLM, _utils
+from langchain_core.tracers import context
+
+from tiered_cache.adapter import is_stock
 
 # Each name, and the parameters that it must start with.
 _NEEDED: list[tuple[Any, str, str]] = [
@@ -25,6 +31,8 @@ _NEEDED: list[tuple[Any, str, str]] = [
 ]
 
 normalize_messages: Any = getattr(_utils, "_normalize_messages", None)
+_hooks: Any = getattr(context, "_configure_hooks", None)
+_is_tracing: Any = getattr(context, "_tracing_v2_is_enabled", None)
 
 
 @cache
@@ -40,3 +48,14 @@ def moved() -> str | None:
         if not (passes_all_on or " ".join(found).startswith(parameters)):
             return name
     return None
+
+
+def may_have_listeners() -> bool:
+    """Say whether LangChain could give a run a callback that its caller did not ask for."""
+    if _hooks is None or _is_tracing is None or get_debug() or _is_tracing():
+        return True
+    for variable, _, _, switch in _hooks:
+        if variable.get() is not None or (switch and switch in os.environ):
+            return True
+    # Tracing libraries add their handlers here.
+    return not (is_stock(CallbackManager.__init__) and is_stock(AsyncCallbackManager.__init__))

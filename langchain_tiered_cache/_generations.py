@@ -1,6 +1,7 @@
 """How a model's generations are stored and served."""
 
 import os
+import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -31,6 +32,11 @@ from ._chunks import joined, message_chunks
 
 Generations = list[Any]
 Account = Callable[[], bytes]
+
+# A system call for each id would be a tenth of a hit, and applications seed the shared generator.
+_ids = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
 
 
 def zero_usage(message: Any) -> None:
@@ -83,7 +89,8 @@ def unpack_chat(value: Any, marker: Marker, run: Any, account: Account) -> Gener
         if state["id"]:
             state["id"] = response_id_for(state["id"], run.metadata)
         else:  # a repeated id would make LangGraph overwrite the earlier reply
-            state["id"] = f"lc_run--{getattr(run, 'run_id', None) or os.urandom(16).hex()}-{index}"
+            run_id = getattr(run, "run_id", None) or f"{_ids.getrandbits(128):032x}"
+            state["id"] = f"lc_run--{run_id}-{index}"
         state["response_metadata"][MARKER] = dict(marker)
         generations.append(_generation(ChatGeneration, message, info))
     return generations

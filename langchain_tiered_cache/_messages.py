@@ -1,9 +1,10 @@
 """LangChain's messages in canonical form."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from tiered_cache import Policy
 from tiered_cache.adapter import MARKER, CallIds, Keyer, by_name, contents_in, original_id, trimmed
@@ -35,9 +36,32 @@ _CALL_BLOCKS = frozenset({"tool_call", "tool_use", "function_call"})
 _ITEM_IDS = "__openai_function_call_ids__"
 
 
+def _when_bare(kind: type[BaseMessage]) -> tuple[Any, object, int]:
+    """Return a getter of the fields that could be sent, their empty values, and a count of all."""
+    state = vars(kind(content=""))
+    fields = itemgetter(*state.keys() - _UNSENT)
+    return fields, fields(state), len(state)
+
+
+PLAIN_MESSAGES = {kind: _when_bare(kind) for kind in (HumanMessage, SystemMessage, AIMessage)}
+
+
 def canonical_messages(messages: Sequence[BaseMessage], keyer: Keyer, policy: Policy) -> list[Any]:
-    ids = CallIds()
-    return [_message(message, keyer, policy, ids) for message in messages]
+    ids, flat = CallIds(), []
+    for message in messages:
+        state, usual = vars(message), PLAIN_MESSAGES.get(type(message))
+        # Most messages are bare text, and one comparison tells that.
+        if (
+            usual
+            and type(content := state["content"]) is str
+            and usual[0](state) == usual[1]
+            and len(state) == usual[2]
+            and not (message.__pydantic_extra__ or policy.trim_whitespace)
+        ):
+            flat.append({"type": state["type"], "content": content})
+        else:
+            flat.append(_message(message, keyer, policy, ids))
+    return flat
 
 
 def _message(message: BaseMessage, keyer: Keyer, policy: Policy, ids: CallIds) -> dict[str, Any]:

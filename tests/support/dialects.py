@@ -297,7 +297,8 @@ def cohere(body, reply):
     return {
         "id": str(reply.number),
         "message": {"role": "assistant", "content": [{"type": "text", "text": reply.text}]},
-        "finish_reason": reply.ending and _ending(reply, "COMPLETE", "TOOL_CALL", "MAX_TOKENS", "ERROR"),
+        "finish_reason": reply.ending
+        and _ending(reply, "COMPLETE", "TOOL_CALL", "MAX_TOKENS", "ERROR"),
         "usage": {"tokens": tokens, "billed_units": tokens},
     }
 
@@ -306,7 +307,11 @@ def cohere_events(body, reply):
     whole = cohere(body, reply)
     yield {"type": "message-start", "id": whole["id"], "delta": {"message": {"role": "assistant"}}}
     for word in reply.words:
-        yield {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": word}}}}
+        yield {
+            "type": "content-delta",
+            "index": 0,
+            "delta": {"message": {"content": {"text": word}}},
+        }
     if reply.ending:
         yield {"type": "message-end", "delta": {n: whole[n] for n in ("finish_reason", "usage")}}
 

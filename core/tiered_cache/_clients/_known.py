@@ -118,6 +118,8 @@ def reader_for(kind: type) -> Callable[[Any], Client] | None:
     module = kind.__module__
     if hasattr(kind, "model_fields"):  # an SDK's data, such as a generation config
         return None
+    if any(base.__name__ == "BaseClient" and "httpx" in base.__module__ for base in kind.__mro__):
+        return _httpx  # also an SDK's own subclass
     return next((read for p, read in _READERS.items() if f"{module}.".startswith(f"{p}.")), None)
 
 
