@@ -69,14 +69,13 @@ def _unobserved(model: Any, config: Any, skipped: tuple[str, ...]) -> Step | Non
 
     Half of a hit's time would go on describing the run to nobody.
     """
-    state, own = vars(model), type(model)
-    if state["callbacks"] or state["verbose"] or _compat.may_have_listeners():
+    state, own, step = vars(model), type(model), Step.of(model, config)
+    if step.is_heard or state["callbacks"] or state["verbose"] or _compat.may_have_listeners():
         return None
     for name in skipped:
         if name in state or not is_stock(getattr(own, name)):
             return None
-    step = Step.of(model, config)
-    return None if step.is_heard else step
+    return step
 
 
 def _messages_in(model: Any, input: Any) -> Any:
@@ -174,9 +173,18 @@ def _announcements(call: ChatCall, generations: Generations, async_api: bool) ->
     replay = "_areplay_v2_events_for_cache_hit" if async_api else "_replay_v2_events_for_cache_hit"
     if call.streams_events(async_api) and hasattr(model, replay):
         yield partial(getattr(model, replay), generations, run_manager=run, **call.arguments)
-    elif model._should_stream(async_api=async_api, run_manager=run, **call.arguments):
+    elif _may_stream(call) and model._should_stream(
+        async_api=async_api, run_manager=run, **call.arguments
+    ):
         for chunk in call.replay(generations):
             yield partial(run.on_llm_new_token, chunk.message.content, chunk=chunk)
+
+
+def _may_stream(call: ChatCall) -> bool:
+    """LangChain's own test checks each handler against a protocol, which is slow."""
+    asked = "stream" in call.arguments or vars(call.model).get("streaming")
+    tapped = any(hasattr(handler, "tap_output_iter") for handler in call.run.handlers)
+    return bool(asked or tapped or not is_stock(type(call.model)._should_stream))
 
 
 def _generate(original: Any) -> Callable[..., Any]:
