@@ -15,12 +15,10 @@ from tiered_cache.adapter import (
     Binding,
     Runtime,
     assemble,
-    astream,
     current_options,
     drive,
     is_stock,
     keeping_options,
-    stream,
 )
 
 from . import _compat
@@ -224,7 +222,7 @@ class _Streaming(View):
             return model._stream(messages, stop=stop, **kwargs)
 
         call = self._call_of(messages, stop, kwargs)
-        return stream(call.binding.engine, call, live)
+        return call.binding.stream(call, live)
 
     def _astream(self, messages: Any, stop: Any = None, **kwargs: Any) -> Any:
         model = self._viewed
@@ -235,7 +233,7 @@ class _Streaming(View):
             return model._astream(messages, stop=stop, **kwargs)
 
         call = self._call_of(messages, stop, kwargs)
-        return astream(call.binding.engine, call, live)
+        return call.binding.astream(call, live)
 
     def _call_of(self, messages: Any, stop: Any, kwargs: dict[str, Any]) -> ChatCall:
         run = kwargs.pop("run_manager", None)

@@ -12,11 +12,8 @@ from tiered_cache.adapter import (
     BLOCKING,
     Binding,
     Runtime,
-    astream,
     drive,
     keeping_options,
-    run_each,
-    stream,
 )
 
 from ._batches import as_batch
@@ -49,14 +46,14 @@ class _Cached(View):
     def _stream(self, prompt: str, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
         live = partial(self._viewed._stream, prompt, stop=stop, run_manager=run_manager, **kwargs)
         call = CompletionCall(self._binding, self._viewed, prompt, stop, kwargs, run_manager)
-        return _with_token_callbacks(call, stream(self._binding.engine, call, live))
+        return _with_token_callbacks(call, self._binding.stream(call, live))
 
     def _astream(
         self, prompt: str, stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> Any:
         live = partial(self._viewed._astream, prompt, stop=stop, run_manager=run_manager, **kwargs)
         call = CompletionCall(self._binding, self._viewed, prompt, stop, kwargs, run_manager)
-        return _awith_token_callbacks(call, astream(self._binding.engine, call, live))
+        return _awith_token_callbacks(call, self._binding.astream(call, live))
 
 
 async def _answer(
@@ -79,7 +76,7 @@ async def _answer(
             CompletionCall(binding, model, prompt, stop, kwargs, run)
             for prompt, run in zip(prompts, runs, strict=True)
         ]
-    generations = await run_each(binding.engine, rt, calls, generate)
+    generations = await binding.engine.run_many(rt, calls, generate)
     for index in set(range(len(calls))).difference(asked):
         for chunk in calls[index].replay(generations[index]) if calls[index].streamed() else ():
             announced = runs[index].on_llm_new_token(chunk.text, chunk=chunk)

@@ -43,7 +43,9 @@ def _when_bare(kind: type[BaseMessage]) -> tuple[Any, object, int]:
     return fields, fields(state), len(state)
 
 
-PLAIN_MESSAGES = {kind: _when_bare(kind) for kind in (HumanMessage, SystemMessage, AIMessage)}
+PLAIN_MESSAGES: dict[type, tuple[Any, object, int]] = {
+    kind: _when_bare(kind) for kind in (HumanMessage, SystemMessage, AIMessage)
+}
 
 
 def canonical_messages(messages: Sequence[BaseMessage], keyer: Keyer, policy: Policy) -> list[Any]:

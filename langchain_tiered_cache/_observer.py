@@ -1,4 +1,4 @@
-"""Sees the documents and the replies that a pipeline's result is made of."""
+"""Passes on to the observers what LangChain's callbacks report."""
 
 import contextlib
 import weakref
@@ -8,14 +8,13 @@ from functools import cache
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from tiered_cache.adapter import Uncacheable, check_reply
+from tiered_cache.adapter import Observer, Uncacheable
 
-_current: ContextVar[Any] = ContextVar("tiered_cache_observer", default=None)
+_current: ContextVar[Any] = ContextVar("tiered_cache_relay", default=None)
 
 
 @cache
@@ -28,37 +27,32 @@ class _HeardWriter:
 
     def __init__(self, write: Callable[..., object]) -> None:
         self._write = write
-        self.observers: list[weakref.ref[Observer]] = []
+        self.relays: list[weakref.ref[Relay]] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> object:
-        why = Uncacheable("unstorable", "it wrote to a graph's stream, which a hit would not")
-        for reference in self.observers:
-            if observer := reference():
-                observer.spoil(why)
+        for reference in self.relays:
+            if relay := reference():
+                relay.spoil("unstorable", "it wrote to a graph's stream, which a hit would not")
         return self._write(*args, **kwargs)
 
 
-class Observer(BaseCallbackHandler):
+class Relay(BaseCallbackHandler):
+    """A callback may fire in another thread, so this holds its observers itself."""
+
     run_inline = True
 
-    def __init__(self) -> None:
-        self.documents: list[Document] = []
-        self.flaw: Uncacheable | None = None
-        self.parsed = False
-        """A parser ran that may stream what it would reject when given the whole text."""
-        self.objects: list[object] = []
-        """What was built from a model's reply."""
-        self.ran_graph = False
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._observers = [observer]
         self._parsers: set[object] = set()
         self._streamed: set[object] = set()
-        self._self_and_outer: list[Observer] = [self]
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Hear every run that starts in the block, whatever callbacks it is given."""
         _register()
         outer = _current.get()
-        self._self_and_outer = [self, *(outer._self_and_outer if outer else ())]
+        self._observers = [self._observer, *(outer._observers if outer else ())]
         token = _current.set(self)
         try:
             yield
@@ -70,30 +64,32 @@ class Observer(BaseCallbackHandler):
         if write := getattr(runtime, "stream_writer", None):
             if type(write) is not _HeardWriter:
                 object.__setattr__(runtime, "stream_writer", write := _HeardWriter(write))
-            write.observers.append(weakref.ref(self))
+            write.relays.append(weakref.ref(self))
+
+    def spoil(self, reason: str, detail: str) -> None:
+        for observer in self._observers:
+            observer.flaw = Uncacheable(reason, detail)
 
     def on_chain_start(self, serialized: Any, inputs: Any, **kwargs: Any) -> None:
-        if kwargs.get("run_type") == "parser" and kwargs.get("name") != "StrOutputParser":
-            self._parsers.add(kwargs["run_id"])
-            for observer in self._self_and_outer:
-                observer.parsed = True
-        if any(tag.startswith("graph:step:") for tag in kwargs.get("tags") or ()):
-            for observer in self._self_and_outer:
-                observer.ran_graph = True
+        is_parser = kwargs.get("run_type") == "parser" and kwargs.get("name") != "StrOutputParser"
+        self._parsers.update([kwargs["run_id"]] if is_parser else [])
+        for observer in self._observers:
+            observer.ran_parser |= is_parser
+            observer.ran_graph |= any(t.startswith("graph:step:") for t in kwargs.get("tags") or ())
 
     def on_chain_end(self, outputs: Any, *, run_id: object, **kwargs: Any) -> None:
-        if run_id in self._parsers:
-            self._note_objects(outputs if type(outputs) is list else [outputs])
+        for observer in self._observers if run_id in self._parsers else ():
+            observer.parsed_objects += outputs if type(outputs) is list else [outputs]
 
     def on_custom_event(self, name: str, data: Any, **kwargs: Any) -> None:
-        self.spoil(Uncacheable("unstorable", "it sent a custom event, which a hit would not"))
+        self.spoil("unstorable", "it sent a custom event, which a hit would not")
 
     def on_tool_end(self, output: Any, **kwargs: Any) -> None:
         if isinstance(output, ToolMessage) and output.status == "error":
-            self.spoil(Uncacheable("unfinished", "a tool within it reported an error"))
+            self.spoil("unfinished", "a tool within it reported an error")
 
     def on_retriever_end(self, documents: Any, **kwargs: Any) -> None:
-        for observer in self._self_and_outer:
+        for observer in self._observers:
             observer.documents += documents
 
     def on_llm_new_token(self, token: Any, *, run_id: object, **kwargs: Any) -> None:
@@ -103,23 +99,13 @@ class Observer(BaseCallbackHandler):
         for generation in (one for several in response.generations for one in several):
             message = getattr(generation, "message", None)
             is_remote = "model_provider" in getattr(message, "response_metadata", {})
-            if message is not None and "parsed" in message.additional_kwargs:
-                self._note_objects([message.additional_kwargs["parsed"]])
-            try:
-                check_reply(generation, needs_ending=is_remote and run_id in self._streamed)
-            except Uncacheable as why:
-                self.spoil(why)
-
-    def _note_objects(self, objects: list[object]) -> None:
-        for observer in self._self_and_outer:
-            observer.objects += objects
+            for observer in self._observers:
+                if message is not None and "parsed" in message.additional_kwargs:
+                    observer.parsed_objects.append(message.additional_kwargs["parsed"])
+                observer.hear_reply(generation, needs_ending=is_remote and run_id in self._streamed)
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         # A fallback answered, and its answer must not stand in for the first choice's.
-        self.spoil(Uncacheable("unfinished", "a step within it failed"))
+        self.spoil("unfinished", "a step within it failed")
 
     on_retriever_error = on_tool_error = on_llm_error
-
-    def spoil(self, why: Uncacheable) -> None:
-        for observer in self._self_and_outer:
-            observer.flaw = why

@@ -1,8 +1,10 @@
 """`lookup` and `update` when they are called directly, with no model in sight."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
+from cachetools import LRUCache
 from langchain_core.outputs import Generation
 
 from tiered_cache import Policy, Request
@@ -57,18 +59,18 @@ class OpaqueStrings:
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         # So that an update which follows an invalidation is stamped as of its look-up.
-        self._misses: dict[tuple[str, str, Options], Ticket[Any]] = {}
+        self._misses: LRUCache[object, Ticket[Any]] = LRUCache(_REMEMBERED_MISSES)
+        self._lock = threading.Lock()
 
     async def lookup(
         self, rt: Runtime, prompt: str, llm_string: str
     ) -> Sequence[Generation] | None:
         options = self._binding.options()
         call = _OpaqueCall(prompt, llm_string, options)
-        ticket = await self._binding.engine.look_up(rt, call, sees_failure=False)
+        await self._binding.engine.look_up(rt, ticket := Ticket(call), sees_failure=False)
         if ticket.storable:
-            if len(self._misses) >= _REMEMBERED_MISSES:
-                self._misses.clear()
-            self._misses.setdefault((prompt, llm_string, options), ticket)
+            with self._lock:
+                self._misses.setdefault((prompt, llm_string, options), ticket)
         return ticket.reply if ticket.hit else None
 
     async def update(
@@ -77,9 +79,10 @@ class OpaqueStrings:
         engine, options = self._binding.engine, self._binding.options()
         if options.mode == "bypass" or _doubt(prompt, llm_string):
             return
-        ticket = self._misses.pop((prompt, llm_string, options), None)
+        with self._lock:
+            ticket = self._misses.pop((prompt, llm_string, options), None)
         if ticket is None:
             call = _OpaqueCall(prompt, llm_string, options.merged({"mode": "refresh"}))
-            ticket = await engine.look_up(rt, call, sees_failure=False)
+            await engine.look_up(rt, ticket := Ticket(call), sees_failure=False)
             ticket.replaces = False  # or each update would rewrite the ledger
-        await engine.store(rt, ticket, generations)
+        await engine.store(rt, [(ticket, generations)])

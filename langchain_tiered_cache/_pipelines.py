@@ -11,12 +11,10 @@ from tiered_cache.adapter import (
     BINDING,
     Binding,
     Recast,
-    astream,
     binding_of,
     by_name,
     keeping_options,
     plain,
-    stream,
 )
 
 from ._run_calls import RunCall
@@ -154,7 +152,7 @@ class CachedRunnable(Runnable[Any, Any]):
 
         def run(_: Iterator[Any], config: Any = None) -> Iterator[Any]:
             live = functools.partial(self.bound.stream, input, config, **kwargs)
-            return stream(self.binding.engine, call, live)
+            return self.binding.stream(call, live)
 
         chunks = self._transform_stream_with_config(iter([input]), run, config)
         return keeping_options(chunks)
@@ -171,7 +169,7 @@ class CachedRunnable(Runnable[Any, Any]):
 
         def run(_: AsyncIterator[Any], config: Any = None) -> AsyncIterator[Any]:
             live = functools.partial(self.bound.astream, input, config, **kwargs)
-            return astream(self.binding.engine, call, live)
+            return self.binding.astream(call, live)
 
         chunks = self._atransform_stream_with_config(given(), run, config)
         return keeping_options(chunks)

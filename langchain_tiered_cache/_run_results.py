@@ -19,6 +19,7 @@ from langchain_core.runnables import AddableDict
 from tiered_cache.adapter import (
     MARKER,
     Marker,
+    Observer,
     Packed,
     Scrubber,
     StreamCall,
@@ -30,7 +31,7 @@ from tiered_cache.adapter import (
 from ._chunks import message_chunks, snapshot
 from ._echoes import Echoes, mapped
 from ._generations import has_response_id, response_id_for, zero_usage
-from ._observer import Observer
+from ._observer import Relay
 from ._run_settings import check_not_resumed
 
 _SOURCE_KEYS = ("source", "doc_id", "document_id")
@@ -40,28 +41,31 @@ class RunResult(StreamCall[Any, Any]):
     def __init__(self, config: Any) -> None:
         self.config = config
         self.observer = Observer()
+        self._relay = Relay(self.observer)
         self.echoes = Echoes()
         self._chunks: list[Any] = []
 
     def hearing(self, input: object) -> AbstractContextManager[None]:
         """Watch the work on a miss. A tool finds its stream writer in its input."""
-        self.observer.hear_writes(self.config["configurable"].get("__pregel_runtime"))
+        self._relay.hear_writes(self.config["configurable"].get("__pregel_runtime"))
         leaves: list[object] = []
         mapped(input, leaves.append)
         for leaf in leaves:
             if type(leaf).__name__ == "ToolRuntime":
-                self.observer.hear_writes(leaf)
-        return self.observer.watching()
+                self._relay.hear_writes(leaf)
+        return self._relay.watching()
 
     def pack(self, reply: Any) -> Packed:
-        if self.observer.flaw:
-            raise self.observer.flaw
+        self.observer.check()
         check_not_resumed(self.config)
         content = reply[0] if type(reply) is tuple and reply else reply  # beside an artifact
         check_not_empty(content if isinstance(content, str | list) else True)
         documents, ran_graph = list(self.observer.documents), self.observer.ran_graph
         scrubber = Scrubber(
-            given=self.echoes.holds, marked=True, parsed=self.observer.objects, ran_graph=ran_graph
+            given=self.echoes.holds,
+            marked=True,
+            parsed=self.observer.parsed_objects,
+            ran_graph=ran_graph,
         )
 
         def storable(leaf: Any) -> object:
@@ -98,7 +102,7 @@ class RunResult(StreamCall[Any, Any]):
 
     def recorded(self) -> Any:
         check_not_empty(self._chunks)
-        if self.observer.parsed:
+        if self.observer.ran_parser:
             raise Uncacheable("unstorable", "a parser's stream may hold a part of its result")
         return mapped(
             _sum_of(self._chunks),

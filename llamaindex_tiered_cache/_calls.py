@@ -40,7 +40,7 @@ from tiered_cache.adapter import (
 
 from ._endings import StreamEnding, notes_of
 from ._messages import canonical_messages
-from ._observer import Observer
+from ._observer import Relay
 from ._runs import current_log, current_step
 
 DETECTED_WINDOW = "_detected_window"
@@ -203,18 +203,18 @@ class StructuredCall(LLMCall):
 
     def live(self, method: str, *args: Any, **kwargs: Any) -> Any:
         """The object does not say how the reply behind it ended, so that is observed."""
-        self._observer = Observer()
-        with self._observer.watching():
+        self._relay = Relay()
+        with self._relay.watching():
             outcome = super().live(method, *args, **kwargs)
 
         async def awaited() -> Any:
-            with self._observer.watching():
+            with self._relay.watching():
                 return await outcome
 
         return awaited() if inspect.isawaitable(outcome) else outcome
 
     def pack(self, reply: Any) -> Packed:
-        self._observer.check_endings()
+        self._relay.observer().check()
         check_not_empty(reply is not None)
         scrubber = Scrubber(parsed=[reply])
         return scrubber.packed(scrubber.result(reply))

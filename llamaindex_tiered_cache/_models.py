@@ -7,11 +7,9 @@ from tiered_cache.adapter import (
     Embedding,
     Recast,
     Vector,
-    astream,
     binding_of,
     keeping_options,
     plain,
-    stream,
 )
 
 from ._calls import DETECTED_WINDOW, ChatCall, CompletionCall, StructuredCall
@@ -62,10 +60,10 @@ class CachedLLM(Recast):
         return await binding_of(self).arun(*_chat(self, "achat", messages, kwargs))
 
     def stream_chat(self, messages: Any, **kwargs: Any) -> Any:
-        return stream(binding_of(self).engine, *_chat(self, "stream_chat", messages, kwargs))
+        return binding_of(self).stream(*_chat(self, "stream_chat", messages, kwargs))
 
     async def astream_chat(self, messages: Any, **kwargs: Any) -> Any:
-        return astream(binding_of(self).engine, *_chat(self, "astream_chat", messages, kwargs))
+        return binding_of(self).astream(*_chat(self, "astream_chat", messages, kwargs))
 
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> Any:
         return binding_of(self).run(*_completion(self, "complete", prompt, formatted, kwargs))
@@ -77,11 +75,11 @@ class CachedLLM(Recast):
 
     def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> Any:
         call, live = _completion(self, "stream_complete", prompt, formatted, kwargs)
-        return stream(binding_of(self).engine, call, live)
+        return binding_of(self).stream(call, live)
 
     async def astream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> Any:
         call, live = _completion(self, "astream_complete", prompt, formatted, kwargs)
-        return astream(binding_of(self).engine, call, live)
+        return binding_of(self).astream(call, live)
 
     def structured_predict(
         self, output_cls: Any, prompt: Any, llm_kwargs: Any = None, **values: Any

@@ -1,4 +1,4 @@
-"""Sees the nodes and the replies that a pipeline's result is made of."""
+"""Passes on to the observers what LlamaIndex's events report."""
 
 import contextlib
 from collections import defaultdict
@@ -10,34 +10,32 @@ from typing import Any
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index_instrumentation import get_dispatcher
 
-from tiered_cache.adapter import check_reply
+from tiered_cache.adapter import Observer
 
 from ._endings import StreamEnding
 
-_observers: ContextVar[tuple["Observer", ...]] = ContextVar("tiered_cache_observers", default=())
+_relays: ContextVar[tuple["Relay", ...]] = ContextVar("tiered_cache_relays", default=())
 
 
-class Observer:
-    """A result's text does not say how the LLM's reply ended. LlamaIndex's events do."""
-
+class Relay:
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
+        self._observer = Observer()
         self._streams: defaultdict[object, StreamEnding] = defaultdict(StreamEnding)
         self._replies: dict[object, Any] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         _register()
-        token = _observers.set((*_observers.get(), self))
+        token = _relays.set((*_relays.get(), self))
         try:
             yield
         finally:
-            _observers.reset(token)
+            _relays.reset(token)
 
     def hear(self, event: Any) -> None:
         name = type(event).__name__
         if name == "RetrievalEndEvent":
-            self.nodes += event.nodes
+            self._observer.documents += event.nodes
         elif name.startswith(("LLMChat", "LLMCompletion")):
             if (response := getattr(event, "response", None)) is None:
                 return
@@ -45,19 +43,22 @@ class Observer:
             if "InProgress" in name and response.raw is not None:
                 self._streams[event.span_id].add(response)
 
-    def check_endings(self) -> None:
-        """Refuse a result that was made from a reply which would not be stored by itself."""
+    def observer(self) -> Observer:
+        """Return what was heard. A stream's last chunk is known only now."""
         for span, reply in self._replies.items():
             stream = self._streams.get(span)
-            check_reply(reply, needs_ending=bool(stream), seen=stream.reasons() if stream else ())
+            seen = stream.reasons() if stream else ()
+            self._observer.hear_reply(reply, needs_ending=bool(stream), seen=seen)
+        self._replies = {}
+        return self._observer
 
 
-class _Relay(BaseEventHandler):
+class _Handler(BaseEventHandler):
     def handle(self, event: Any, **kwargs: Any) -> None:
-        for observer in _observers.get():
-            observer.hear(event)
+        for relay in _relays.get():
+            relay.hear(event)
 
 
 @cache
 def _register() -> None:
-    get_dispatcher().add_event_handler(_Relay())
+    get_dispatcher().add_event_handler(_Handler())

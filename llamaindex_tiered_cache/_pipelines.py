@@ -26,7 +26,6 @@ from tiered_cache.adapter import (
     PipelineCall,
     Reader,
     Recast,
-    Relay,
     Runtime,
     Scrubber,
     StreamCall,
@@ -42,7 +41,7 @@ from tiered_cache.adapter import (
     trimmed,
 )
 
-from ._observer import Observer
+from ._observer import Relay
 from ._runs import current_log
 
 _EMPTY = "Empty Response"
@@ -56,18 +55,18 @@ class _Call(PipelineCall[Any]):
     def __init__(self, kind: str, pipeline: Recast, input: object) -> None:
         binding = binding_of(pipeline)
         super().__init__(binding, kind, pipeline, input, binding.options())
-        self.observer = Observer()
+        self.relay = Relay()
         self.log = current_log()
 
     def observing(self) -> AbstractContextManager[None]:
-        return self.observer.watching()
+        return self.relay.watching()
 
     def setup(self, reader: Reader) -> object:
         flat = super().setup(reader)
         return [flat, found] if (found := self.run_settings(reader)) else flat
 
     def cited(self, reply: Any) -> list[str | None]:
-        return [scored.node.node_id for scored in self.observer.nodes]
+        return [scored.node.node_id for scored in self.relay.observer().documents]
 
     def canonical_input(self, reader: Reader) -> object:
         input = self.input
@@ -86,7 +85,7 @@ class RetrieverCall(_Call):
     def pack(self, reply: Any) -> Packed:
         # With no source to tag it by, nothing would drop it when documents arrive.
         check_not_empty(reply)
-        self.observer.check_endings()
+        self.relay.observer().check()
         scrubber = Scrubber()
         return scrubber.packed(scrubber.result(reply), tags=_source_ids(reply))
 
@@ -107,11 +106,11 @@ class _ToolCall(_Call):
     def pack(self, reply: Any) -> Packed:
         if reply.is_error:
             raise Uncacheable("unfinished", "the tool reported an error")
-        self.observer.check_endings()
+        self.relay.observer().check()
         check_not_empty(
             any(getattr(b, "text", "?").strip() not in ("", _EMPTY) for b in reply.blocks)
         )
-        nodes = getattr(reply.raw_output, "source_nodes", None) or self.observer.nodes
+        nodes = getattr(reply.raw_output, "source_nodes", None) or self.relay.observer().documents
         scrubber = Scrubber()
         # The input is the caller's to give again, and is never stored.
         stored = scrubber.result(reply.model_copy(update={"raw_input": {}}))
@@ -156,23 +155,31 @@ class QueryCall(_Call, StreamCall[Any, str]):
     def __init__(self, engine: Recast, query: object) -> None:
         super().__init__("query", engine, query)
         self.live: Any = None
+        self.was_streamed = False
         self._tokens: list[str] = []
 
     def pack(self, reply: Any) -> Packed:
-        self.observer.check_endings()
+        self.relay.observer().check()
         if not isinstance(reply, Response | PydanticResponse):
             raise Uncacheable("unstorable", f"a {type(reply).__name__} cannot be stored")
         check_not_empty(reply.response and str(reply).strip() not in ("", _EMPTY))
         scrubber = Scrubber(marked=True, parsed=[reply.response])
         return scrubber.packed(
             [scrubber.result(reply), self.live is not None],
-            tags=_source_ids(reply.source_nodes or self.observer.nodes),
+            tags=_source_ids(reply.source_nodes or self.relay.observer().documents),
         )
 
     def unpack(self, value: Any, marker: Marker) -> Any:
         response, self.was_streamed = value
         response.metadata = (response.metadata or {}) | {MARKER: marker}
         return response
+
+    def tokens_in(self, response: Any) -> Any:
+        if not isinstance(response, StreamingResponse | AsyncStreamingResponse):
+            return None
+        # The caller may change the nodes before it reads the stream to its end.
+        self.live = copy.deepcopy(Response("", response.source_nodes, response.metadata))
+        return response.response_gen
 
     def record(self, chunk: str) -> None:
         self._tokens.append(chunk)
@@ -185,20 +192,10 @@ class QueryCall(_Call, StreamCall[Any, str]):
 
 
 async def _query(rt: Runtime, call: QueryCall, ask: Any) -> Any:
-    engine = call.binding.engine
-    ticket = await engine.look_up(rt, call, sees_failure=True)
-    response = await engine.obtain(rt, ticket, ask)
-    if ticket.hit:
-        return _streaming(rt, response, call.replay(response)) if call.was_streamed else response
-    if not isinstance(response, StreamingResponse | AsyncStreamingResponse):
-        await engine.store(rt, ticket, response)
-        return response
-    # The caller may change the nodes before it reads the stream to its end.
-    call.live = Response("", copy.deepcopy(response.source_nodes), copy.deepcopy(response.metadata))
-    relay = Relay(engine, ticket, call)
-    tokens: Any = response.response_gen
-    relayed = relay.achunks if hasattr(tokens, "__aiter__") else relay.chunks
-    return dataclasses.replace(response, response_gen=relayed(lambda: tokens))  # type: ignore[arg-type]
+    response, tokens = await call.binding.open_stream(rt, call, ask, call.tokens_in)
+    if tokens is not None:
+        return dataclasses.replace(response, response_gen=tokens)
+    return _streaming(rt, response, call.replay(response)) if call.was_streamed else response
 
 
 def _streaming(rt: Runtime, response: Response, tokens: Iterator[str]) -> Any:

@@ -18,7 +18,6 @@ from ._events import Events, Listener
 from ._explain import Explanation, explain
 from ._frameworks import ambient_options
 from ._functions import FunctionCall, Memoized, MemoizedCall
-from ._heat import Heat
 from ._options import Options
 from ._policy import Policy
 from ._reading._recast import BINDING
@@ -94,6 +93,7 @@ class Cache:
             policy=_checks.instance("policy", policy or Policy(), Policy),
             resilience=_checks.instance("resilience", resilience or Resilience(), Resilience),
             clock=clock,
+            has_own_ttl=ttl is not DEFAULT_TTL,
         )
         if len(settings.namespace.encode()) > _MAX_NAMESPACE_BYTES:
             raise ConfigurationError(f"namespace must be at most {_MAX_NAMESPACE_BYTES} bytes.")
@@ -107,9 +107,6 @@ class Cache:
             from .semantic import matcher_for
 
             self._engine.matcher = matcher_for(semantic, self._engine)
-        self._heat = Heat(self._engine.stack, self._engine.root, clock)
-        if self._heat.home:
-            self._engine.on_hit = self._heat.count
         self._workers = Workers("upkeep", 8)
 
     @classmethod
@@ -231,7 +228,7 @@ class Cache:
         """
         labels = [] if tenant is None else _upkeep.labels_for(None, tenant, None)
         self._invalidate(labels, wait=bool(labels))  # also proves that the ledger is current
-        return _upkeep.purge(self._engine, self._heat, labels[0] if labels else None, progress)
+        return _upkeep.purge(self._engine, labels[0] if labels else None, progress)
 
     def _invalidate(self, labels: list[int] | None, wait: bool) -> None:
         self._engine.keeper.invalidate(labels)
@@ -243,7 +240,7 @@ class Cache:
 
         It returns within `seconds` and passes over a sick tier, so it is safe at start-up.
         """
-        preload = Preload(self._engine, self._heat, seconds, limit)
+        preload = Preload(self._engine, seconds, limit)
         return drive(preload.within_budget(BLOCKING, self._workers))
 
     def run_ahead(
@@ -259,7 +256,7 @@ class Cache:
 
     def close(self) -> None:
         """Close the connections that the tiers opened. No answer is left to flush."""
-        self._heat.close()
+        self._engine.heat.close()
         for link in self._engine.stack.links:
             link.breaker.reset()
             link.tier.close()
@@ -276,7 +273,7 @@ class Cache:
     async def awarm(
         self, *, seconds: float | timedelta | None = 5, limit: int | None = 1000
     ) -> int:
-        preload = Preload(self._engine, self._heat, seconds, limit)
+        preload = Preload(self._engine, seconds, limit)
         return await preload.within_budget(ASYNCIO, self._workers)
 
     async def arun_ahead(
@@ -329,6 +326,11 @@ class Cache:
     def __repr__(self) -> str:
         names = ", ".join(tier.name for tier in self.tiers)
         return f"<Cache {self._engine.settings.namespace!r}: {names}>"
+
+
+def engine_of(cache: Cache) -> Engine:
+    """For the adapters and the command line."""
+    return cache._engine
 
 
 def _never(request: object) -> bool:

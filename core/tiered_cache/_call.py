@@ -4,16 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from ._keys import Keyer, Request
 from ._options import Options
 from ._policy import Policy
-
-if TYPE_CHECKING:
-    from ._ticket import Receipt
+from ._receipts import Receipt
 
 T = TypeVar("T")
 
@@ -94,5 +92,5 @@ class Call(ABC, Generic[T]):
     def check_unchanged(self) -> None:
         """Refuse the reply if what `describe` saw changed while the model worked."""
 
-    def delivered(self, receipt: "Receipt", reply: T) -> None:
+    def delivered(self, receipt: Receipt, reply: T) -> None:
         """Hear that a reply was served or stored."""

@@ -1,8 +1,11 @@
 """Decides whether a request that missed calls the model, or waits for an equal one."""
 
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
+
+from cachetools import LRUCache
 
 from ._entry import Entry
 from ._flights import Flight, Flights, NoAnswer
@@ -26,7 +29,8 @@ class Coalescer:
         self._max_wait = max_wait
         self._flights = Flights()
         self._leases = Leases.among(stack.links, root)
-        self._renewed: dict[bytes, float] = {}
+        self._renewals: LRUCache[object, None] = LRUCache(_REMEMBERED_RENEWALS)
+        self._renewals_lock = threading.Lock()
 
     async def share(
         self, rt: Runtime, ticket: Ticket[Any], accept: Accept, refresh: Refresh, may_wait: bool
@@ -48,6 +52,16 @@ class Coalescer:
             if isinstance(outcome, Found) and accept(outcome):
                 return outcome
         return None
+
+    def join(self, rt: Runtime, ticket: Ticket[Any]) -> Flight | None:
+        """For one of a batch: lead this process without a lease, or return the flight to follow."""
+        flight, leading = self._flights.join(rt, ticket.key)
+        ticket.flight = flight if leading else None
+        return None if leading else flight
+
+    async def follow(self, rt: Runtime, flight: Flight) -> Found | None:
+        outcome = await flight.follow(rt, time.monotonic() + self._max_wait)
+        return outcome if isinstance(outcome, Found) else None
 
     async def _lead(
         self,
@@ -90,9 +104,9 @@ class Coalescer:
 
     def may_renew(self, ticket: Ticket[Any], entry: Entry) -> bool:
         """Give one leader one try at renewing an entry that is near its end."""
-        if ticket.flight is None or self._renewed.get(entry.key) == entry.created:
-            return False
-        if len(self._renewed) >= _REMEMBERED_RENEWALS:
-            self._renewed.clear()
-        self._renewed[entry.key] = entry.created
-        return True
+        renewal = entry.key, entry.created
+        with self._renewals_lock:
+            is_first = ticket.flight is not None and renewal not in self._renewals
+            if is_first:
+                self._renewals[renewal] = None
+        return is_first

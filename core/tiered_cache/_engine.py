@@ -1,38 +1,39 @@
 """Look up, wait, compute and store: written once for blocking and asyncio callers."""
 
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
-from msgspec import structs
-
-from . import _checks, _values
+from . import _values
 from ._blocks import Tenants
 from ._call import Call, Marker
 from ._coalescing import Coalescer
 from ._entry import Entry, Envelope
-from ._errors import CacheMiss, Uncacheable
+from ._errors import CacheMiss, Uncacheable, as_uncacheable
 from ._events import Event, Events
-from ._flights import NoAnswer
+from ._flights import Flight, NoAnswer
+from ._heat import Heat
 from ._keys import Keyer, Request, repeat_key, request_key
-from ._ledger import Ledger, key_label, labels_of
+from ._ledger import key_label, labels_of
 from ._ledger_keeper import LedgerKeeper
 from ._link import Link
+from ._new_entries import entry_for, restamped
 from ._options import Options
+from ._receipts import Receipt, collecting, hand_out
 from ._replacements import Replacements
 from ._runtime import Runtime
 from ._sealing import Seal
 from ._settings import Settings
 from ._stack import Found, Stack
-from ._ticket import Receipt, Ticket, collecting
+from ._ticket import Ticket
 from .tiers import Tier
 
 T = TypeVar("T")
 
+_INVALIDATED = Uncacheable("invalidated", "it was invalidated while the model worked")
 _NO_TENANT = (
     "tenants are in use and this call has none. It may have lost it in a thread pool. If all "
     "tenants may share its answer, give it tenant=SHARED"
@@ -54,8 +55,6 @@ class Matcher(Protocol):
 
 class Engine:
     matcher: Matcher | None = None
-    on_hit: Callable[[Entry], None] | None = None
-    """Runs on every hit, so it must be quick."""
 
     def __init__(
         self, tiers: Sequence[Tier], settings: Settings, seals: dict[bytes, Seal], events: Events
@@ -75,31 +74,71 @@ class Engine:
         self.stack = Stack(links, root, Envelope(seals), events, self.clock, self._stale_seconds)
         self.keeper = LedgerKeeper(links, root, seals, self.clock, seconds("grace"))
         self._coalescer = Coalescer(self.stack, root, seconds("max_wait"))
+        self.heat = Heat(self.stack, root, self.clock)
         self._replacements = Replacements(self.keeper, events, self.clock)
 
     async def run(self, rt: Runtime, call: Call[T], compute: Callable[[], Awaitable[T]]) -> T:
         """Return the stored reply, or compute and store one."""
-        ticket = await self.look_up(rt, call, sees_failure=True)
-        if ticket.hit:
-            return ticket.reply
-        reply = await self.obtain(rt, ticket, compute)
-        await self.store(rt, ticket, reply)
-        return reply
+        with Ticket(call) as ticket:
+            await self.look_up(rt, ticket)
+            if not ticket.hit:
 
-    async def obtain(
-        self, rt: Runtime, ticket: Ticket[T], compute: Callable[[], Awaitable[T]]
-    ) -> T:
-        """Return the ticket's reply, or a computed one, or an old one if computing fails."""
+                async def compute_one() -> list[T]:
+                    return [await compute()]
+
+                await self.store(rt, await self.compute(rt, [ticket], compute_one))
+            return ticket.reply
+
+    async def run_many(
+        self,
+        rt: Runtime,
+        calls: Sequence[Call[T]],
+        compute: Callable[[list[int]], Awaitable[Sequence[T]]],
+    ) -> list[T]:
+        """The same for calls of one kind, with one round trip to each tier.
+
+        `compute` gets the positions of those that missed.
+        """
+        tickets = [Ticket(call) for call in calls]
+
+        async def settle(places: list[int]) -> None:
+            if places := [place for place in places if not tickets[place].hit]:
+                missing = [tickets[place] for place in places]
+                await self.store(rt, await self.compute(rt, missing, partial(compute, places)))
+
         try:
-            if ticket.hit:
-                return ticket.reply
-            with collecting(ticket.sources), ticket.call.watching():
-                return await compute()
-        except BaseException as error:
-            ticket.abandon()
-            if isinstance(error, Exception) and await self.fall_back(rt, ticket):
-                return ticket.reply
-            raise
+            followed = await self._look_up_many(rt, tickets)
+            # Its own requests first: two batches that waited for each other would never start.
+            await settle([place for place in range(len(tickets)) if place not in followed])
+            for place, flight in followed.items():
+                found = await self._coalescer.follow(rt, flight)
+                if found and self.accept(tickets[place], False, found):
+                    self.served(tickets[place], found, "coalesced")
+                else:
+                    self._missed(tickets[place])
+            await settle(list(followed))
+        finally:
+            for ticket in tickets:
+                ticket.abandon()
+        return [ticket.reply for ticket in tickets]
+
+    async def compute(
+        self, rt: Runtime, tickets: Sequence[Ticket[T]], work: Callable[[], Awaitable[Sequence[T]]]
+    ) -> list[tuple[Ticket[T], T]]:
+        """Return each ticket with its reply. If the work fails, old answers may stand in."""
+        first = tickets[0]
+        try:
+            with collecting(first.sources), first.call.watching():
+                replies = await work()
+        except Exception:
+            if not all([await self.fall_back(rt, ticket) for ticket in tickets]):
+                raise
+            return []
+        if len(replies) != len(tickets):
+            raise ValueError(f"The model gave {len(replies)} results for {len(tickets)} inputs.")
+        for ticket, reply in zip(tickets, replies, strict=True):
+            ticket.reply, ticket.sources = reply, first.sources
+        return [(ticket, ticket.reply) for ticket in tickets]
 
     @property
     def requires_tenant(self) -> bool:
@@ -149,58 +188,89 @@ class Engine:
                 "bypass", getattr(ticket, "request", None), reason=why.reason, detail=why.detail
             )
             return False
+        if repeat := ticket.call.repeat(ticket.key, ticket.request):
+            ticket.key, ticket.is_repeat = repeat_key(ticket.key, repeat), True
         return True
 
-    async def look_up(
-        self, rt: Runtime, call: Call[T], *, sees_failure: bool, may_wait: bool = True
-    ) -> Ticket[T]:
-        """Serve a request, or return a ticket to store its reply with.
+    async def look_up(self, rt: Runtime, ticket: Ticket[T], *, sees_failure: bool = True) -> None:
+        """Serve a request, or prepare its ticket to store a reply with.
 
         Args:
             sees_failure: The caller will call `fall_back` if the model fails.
-            may_wait: False if the caller holds other tickets, which others may be waiting for.
         """
-        ticket, mode = Ticket(call), call.options.mode
         if not self.admit(ticket):
-            return ticket
-        if repeat := call.repeat(ticket.key, ticket.request):
-            ticket.key, ticket.is_repeat = repeat_key(ticket.key, repeat), True
-        if self.keeper.is_due(self.clock()):
-            await self.keeper.current(rt)
+            return
+        mode = ticket.call.options.mode
         accept = partial(self.accept, ticket, sees_failure and mode == "use")
-        if mode != "refresh":
-            links = self.stack.links_for(ticket.request.kind)
-            if found := await self.stack.read(rt, [ticket.key], self.keeper.ledger, accept, links):
-                return self.served(ticket, found[ticket.key])
-        ticket.ledger = await self.keeper.current(rt, for_stamp=True)
+        if await self._read(rt, {ticket.key: ticket}, accept):
+            return
         matcher = None if mode == "refresh" or ticket.is_repeat else self.matcher
         if matcher and await matcher.serve(rt, ticket):
-            return ticket
-        if mode == "use" and call.coalesces:
-            try:
-                if await self._join_others(rt, ticket, accept, may_wait):
-                    return ticket
-            except BaseException:
-                ticket.abandon()
-                raise
-        return self.missed(ticket)
+            return
+        if not (mode == "use" and ticket.call.coalesces and await self._join(rt, ticket, accept)):
+            self._missed(ticket)
 
-    def missed(self, ticket: Ticket[T]) -> Ticket[T]:
+    async def _look_up_many(self, rt: Runtime, tickets: list[Ticket[T]]) -> dict[int, Flight]:
+        """Return the flights that other callers lead, by the position of their ticket."""
+        if len(tickets) == 1:
+            await self.look_up(rt, tickets[0])
+            return {}
+        admitted = {place: ticket for place, ticket in enumerate(tickets) if self.admit(ticket)}
+        by_key = {ticket.key: ticket for ticket in reversed(admitted.values())}
+        hits: dict[bytes, Found] = {}
+
+        def accept(found: Found) -> bool:
+            accepted = self.accept(by_key[found.entry.key], False, found)
+            hits.update({found.entry.key: found} if accepted else {})
+            return accepted
+
+        if not by_key or (await self._read(rt, by_key, accept) and len(by_key) == len(admitted)):
+            return {}
+        followed = {}
+        for place, ticket in admitted.items():
+            if ticket.hit:
+                continue
+            ticket.ledger = self.keeper.ledger
+            if (found := hits.get(ticket.key)) and self.accept(ticket, False, found):
+                self.served(ticket, found)
+            elif ticket.call.options.mode == "use" and (flight := self._coalescer.join(rt, ticket)):
+                followed[place] = flight
+            else:
+                self._missed(ticket)
+        return followed
+
+    async def _read(
+        self, rt: Runtime, tickets: dict[bytes, Ticket[T]], accept: Callable[[Found], bool]
+    ) -> bool:
+        """Serve what the tiers hold, and stamp the rest. Return whether all were served."""
+        keeper = self.keeper
+        if keeper.is_due(self.clock()):
+            await keeper.current(rt)
+        if keys := [key for key, ticket in tickets.items() if not ticket.replaces]:
+            links = self.stack.links_for(tickets[keys[0]].request.kind)
+            found = await self.stack.read(rt, keys, keeper.ledger, accept, links)
+            for key, entry in found.items():
+                self.served(tickets[key], entry)
+            if len(found) == len(tickets):
+                return True
+        ledger = await keeper.current(rt, for_stamp=True)
+        for ticket in tickets.values():
+            ticket.ledger = ledger
+        return False
+
+    def _missed(self, ticket: Ticket[T]) -> None:
         self.emit("miss", ticket.request, seconds=time.perf_counter() - ticket.started)
         if ticket.call.options.mode == "only":
             raise CacheMiss("No answer is stored for this request, and the mode is 'only'.")
         ticket.storable, ticket.started = True, time.perf_counter()
-        return ticket
 
-    async def _join_others(
-        self, rt: Runtime, ticket: Ticket[T], accept: Callable[[Found], bool], may_wait: bool
-    ) -> bool:
+    async def _join(self, rt: Runtime, ticket: Ticket[T], accept: Callable[[Found], bool]) -> bool:
         """Take an equal request's answer if one is on its way. Return whether that served."""
         aging = ticket.fallback
-        if aging and aging.entry.deadline <= self.clock():
+        if aging and self.keeper.validity(aging.entry, ticket.labels) != "live":
             aging = None
         found = await self._coalescer.share(
-            rt, ticket, accept, partial(self.keeper.current, rt), may_wait and not aging
+            rt, ticket, accept, partial(self.keeper.current, rt), may_wait=not aging
         )
         if found:
             self.served(ticket, found, "coalesced")
@@ -211,14 +281,11 @@ class Engine:
         return ticket.hit
 
     def accept(self, ticket: Ticket[T], may_recompute: bool, found: Found) -> bool:
-        entry, now = found.entry, self.clock()
-        if not self.keeper.admits(entry, ticket.labels, now):
-            return False
-        left = entry.deadline - now
+        entry, judge = found.entry, self.keeper.validity
         early = may_recompute and min(self._early_seconds, (entry.deadline - entry.created) / 2)
-        if left > early:
+        if judge(entry, ticket.labels, -early) == "live":
             return self.revive(ticket, found)
-        if may_recompute and left > -self._stale_seconds:
+        if may_recompute and judge(entry, ticket.labels, self._stale_seconds) == "live":
             older = ticket.fallback
             ticket.fallback = older if older and older.entry.created >= entry.created else found
         return False
@@ -243,8 +310,8 @@ class Engine:
     def served(self, ticket: Ticket[T], found: Found, reason: str = "") -> Ticket[T]:
         entry, seconds = found.entry, time.perf_counter() - ticket.started
         ticket.hit = True
-        if self.on_hit:
-            self.on_hit(entry)
+        if self.heat.home:
+            self.heat.count(entry)
         self._issue_receipt(ticket, entry)
         self.events.emit(
             Event(
@@ -267,7 +334,8 @@ class Engine:
         labels = [key_label(entry.key), *entry.labels, *ticket.labels]
         options = ticket.call.options
         facts = labels, entry.stamp, entry.deadline, options.mode == "only"
-        ticket.issue(Receipt(self.stack, name, options.tenant, *facts))
+        hand_out(receipt := Receipt(self.stack, name, options.tenant, *facts))
+        ticket.call.delivered(receipt, ticket.reply)
 
     async def fall_back(self, rt: Runtime, ticket: Ticket[T]) -> bool:
         """After the model failed, put an old answer on the ticket if one is allowed."""
@@ -275,127 +343,71 @@ class Engine:
         if ticket.fallback is None:
             return False
         await self.keeper.current(rt, for_stamp=True)
-        entry, now = ticket.fallback.entry, self.clock()
-        notes = {"stale": True} if now >= entry.deadline else {}
-        if (
-            now >= entry.deadline + self._stale_seconds
-            or not self.keeper.admits(entry, ticket.labels, now)
-            or not self.revive(ticket, ticket.fallback, **notes)
-        ):
+        entry, judge = ticket.fallback.entry, self.keeper.validity
+        notes = {} if judge(entry, ticket.labels) == "live" else {"stale": True}
+        is_usable = judge(entry, ticket.labels, self._stale_seconds) == "live"
+        if not (is_usable and self.revive(ticket, ticket.fallback, **notes)):
             return False
         ticket.hit, ticket.storable = True, False
         self._issue_receipt(ticket, entry)
         self.emit("stale", ticket.request, tier=ticket.fallback.tier)
         return True
 
-    async def store(self, rt: Runtime, ticket: Ticket[T], reply: T) -> None:
-        """Store the reply to a miss in every healthy tier, and hand it to those who wait."""
-        if not ticket.storable:
-            return
-        ticket.storable = False
-        outcome: Found | NoAnswer = NoAnswer.GO_ALONE
+    async def store(self, rt: Runtime, replies: Sequence[tuple[Ticket[T], T]]) -> None:
+        """Store the replies to misses in every healthy tier, and hand them to those who wait."""
+        tickets = [ticket for ticket, _ in replies if ticket.storable]
+        outcomes: dict[Ticket[T], Found | NoAnswer] = dict.fromkeys(tickets, NoAnswer.GO_ALONE)
         try:
-            entry, ticket.reply = self.entry_for(ticket, reply), reply
-            [admitted] = await self.admitted(rt, [(ticket, entry)])
-            if admitted is None:
-                outcome = NoAnswer.FAILED
-                raise Uncacheable("invalidated", "it was invalidated while the model worked")
-            entry = admitted
-            outcome = self.stack.pack(entry)
-            await self.stack.write(rt, [outcome], self.stack.links_for(entry.kind))
-            self._issue_receipt(ticket, entry)
-            await self._coalescer.release(rt, ticket)
-            if self.matcher and not ticket.is_repeat:
-                await self.matcher.learn(rt, ticket, entry)
+            made = await self._entries(rt, [pair for pair in replies if pair[0].storable], outcomes)
+            if made:
+                links = self.stack.links_for(tickets[0].request.kind)
+                await self.stack.write(rt, list(made.values()), links)
+            for ticket, found in made.items():
+                self._issue_receipt(ticket, found.entry)
+                await self._coalescer.release(rt, ticket)
+                if self.matcher and len(replies) == 1 and not ticket.is_repeat:
+                    await self.matcher.learn(rt, ticket, found.entry)
         except Exception as error:
-            self.not_stored(error, ticket.request)
+            self.not_stored(error, tickets[0].request)
         finally:
-            if ticket.flight:
-                ticket.flight.land(outcome)
+            for ticket, outcome in outcomes.items():
+                ticket.storable = False
+                if ticket.flight:
+                    ticket.flight.land(outcome)
 
-    async def admitted(
-        self, rt: Runtime, made: Sequence[tuple[Ticket[Any], Entry]]
-    ) -> list[Entry | None]:
-        """End what new entries replace. Return them, or None for those invalidated meanwhile."""
+    async def _entries(
+        self,
+        rt: Runtime,
+        replies: Sequence[tuple[Ticket[T], T]],
+        outcomes: dict[Ticket[T], Found | NoAnswer],
+    ) -> dict[Ticket[T], Found]:
+        """Build the entries that may be stored, and end the answers that they replace."""
+        entries = {}
+        for ticket, reply in replies:
+            ticket.reply = reply
+            try:
+                entries[ticket] = entry_for(self.settings, ticket, reply, len(replies))
+            except Exception as error:
+                self.not_stored(error, ticket.request)
+        if not entries:
+            return {}
         await self.keeper.current(rt)
-        ours = await self._replacements.make_way(rt, [ticket for ticket, _ in made])
-        ledger = self.keeper.ledger
-        return [_restamped(ticket, entry, ledger, ours) for ticket, entry in made]
+        ours, made = await self._replacements.make_way(rt, list(entries)), {}
+        for ticket, entry in entries.items():
+            if stamped := restamped(ticket, entry, self.keeper.ledger, ours):
+                outcomes[ticket] = made[ticket] = self.stack.pack(stamped)
+            else:
+                outcomes[ticket] = NoAnswer.FAILED
+                self.not_stored(_INVALIDATED, ticket.request)
+        return made
 
     def not_stored(self, error: Exception, request: Request) -> None:
         why = as_uncacheable(error, "unstorable", "storing the reply")
         self.emit("not_stored", request, reason=why.reason, detail=why.detail)
 
-    def entry_for(self, ticket: Ticket[T], reply: T, share: int = 1) -> Entry:
-        """Build the entry for a reply, one of `share` that the model made in one call."""
-        call, request, now = ticket.call, ticket.request, self.clock()
-        seconds, tenant = time.perf_counter() - ticket.started, call.options.tenant
-        call.check_unchanged()
-        packed = call.pack(reply)
-        self.policy.check_reply(request, reply)
-        payload = _values.pack(packed.value, ticket.types)
-        self.policy.check_size(payload)
-        labels = {*ticket.labels, *labels_of(tenant, frozenset(packed.tags))}
-        lifetime = min(self.lifetime(call.options, request, reply), packed.lasts)
-        deadline = min(now + lifetime, packed.ends_at)
-        # An answer ends when anything that it was built from does.
-        for source in ticket.sources:
-            if source.tenant not in (tenant, None):
-                raise Uncacheable("no_tenant", "it was built from another tenant's answers")
-            labels.update(source.labels)
-            deadline = min(deadline, source.deadline)
-        if deadline <= now:
-            raise Uncacheable("invalidated", "its lifetime is already over")
-        return Entry(
-            key=ticket.key,
-            created=now,
-            deadline=deadline,
-            epoch=ticket.ledger.epoch,
-            stamp=ticket.ledger.seq,
-            labels=sorted(labels),
-            kind=request.kind,
-            model=request.model,
-            usage=packed.usage,
-            seconds=seconds / share,
-            payload=payload,
-            proof=call.proof(reply, packed.is_owned),
-        )
-
-    def lifetime(self, options: Options, request: Request, reply: object) -> float:
-        ttl = self.settings.ttl if options.ttl is None else options.ttl
-        if not callable(ttl):
-            return ttl
-        try:
-            chosen = ttl(request, reply)
-            return math.inf if chosen is None else _checks.seconds("ttl", chosen, allow_zero=True)
-        except Exception as error:
-            raise as_uncacheable(error, "ttl", "the ttl function") from None
-
     def emit(self, what: Any, request: Request | None, **facts: Any) -> None:
         kind, model = (request.kind, request.model) if request else ("", "")
         self.events.emit(Event(what, kind, model, **facts))
-
-
-def _restamped(ticket: Ticket[Any], entry: Entry, ledger: Ledger, ours: set[int]) -> Entry | None:
-    """A new entry outlives the marks that made way for it, or for an answer that it is built on."""
-    if ledger.admits(entry):
-        return entry
-    inherited: set[int] = set()
-    for source in ticket.sources:
-        if not ledger.spares(source.labels, max(source.stamp, entry.stamp)):
-            return None
-        inherited.update(source.labels)
-    own = {key_label(entry.key), *ticket.labels, *(set(entry.labels) - inherited)} - ours
-    if entry.epoch != ledger.epoch or not ledger.spares(own, entry.stamp):
-        return None
-    return structs.replace(entry, stamp=ledger.seq)
-
-
-def as_uncacheable(error: Exception, reason: str, doing: str) -> Uncacheable:
-    if isinstance(error, Uncacheable):
-        return error
-    # The error's own message could quote a prompt.
-    return Uncacheable(reason, f"{doing} raised {type(error).__name__}")
 
 
 def _copy(usage: dict[str, Any]) -> dict[str, Any]:

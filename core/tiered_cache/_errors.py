@@ -40,6 +40,13 @@ class Uncacheable(Exception):
         return self.detail
 
 
+def as_uncacheable(error: Exception, reason: str, doing: str) -> Uncacheable:
+    if isinstance(error, Uncacheable):
+        return error
+    # The error's own message could quote a prompt.
+    return Uncacheable(reason, f"{doing} raised {type(error).__name__}")
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

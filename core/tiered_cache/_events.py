@@ -1,11 +1,14 @@
 """The one stream of events that statistics, logs and telemetry listen to."""
 
 import logging
-import time
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
+from cachetools import TTLCache
 from msgspec import Struct
+
+from . import _forks
 
 logger = logging.getLogger("tiered_cache")
 
@@ -59,7 +62,12 @@ _REMEMBERED_LINES = 1000
 class Events:
     def __init__(self, listeners: Iterable[Listener]) -> None:
         self.listeners = tuple(listeners)
-        self._said: dict[str, float] = {}
+        self._said: TTLCache[str, None] = TTLCache(_REMEMBERED_LINES, _QUIET_SECONDS)
+        self.after_fork()
+        _forks.watch(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
@@ -83,9 +91,8 @@ class Events:
 
     def say(self, level: int, line: str) -> None:
         """Log a line, unless it was logged a moment ago."""
-        now = time.monotonic()
-        if self._said.get(line, now) <= now:
-            if len(self._said) >= _REMEMBERED_LINES:
-                self._said.clear()
-            self._said[line] = now + _QUIET_SECONDS
+        with self._lock:
+            is_new = line not in self._said
+            self._said.setdefault(line, None)
+        if is_new:
             logger.log(level, "%s", line)

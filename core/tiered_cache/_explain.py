@@ -85,12 +85,10 @@ def _states(engine: Engine, ticket: Ticket[Any]) -> dict[str, str]:
     states = {}
 
     def judge(found: Found) -> bool:
-        if found.entry.deadline <= engine.clock():
-            states[found.tier] = "expired"
-        elif not engine.keeper.admits(found.entry, ticket.labels, engine.clock()):
-            states[found.tier] = "invalidated"
-        else:
-            states[found.tier] = "held" if engine.revive(ticket, found) else "unreadable"
+        state: str = engine.keeper.validity(found.entry, ticket.labels)
+        if state == "live":
+            state = "held" if engine.revive(ticket, found) else "unreadable"
+        states[found.tier] = state
         return False
 
     for link in engine.stack.links:

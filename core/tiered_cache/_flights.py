@@ -23,7 +23,7 @@ class NoAnswer(Enum):
 
 
 class Flight:
-    """One leader's call. Landing it takes no lock, since a finalizer may do it at any moment."""
+    """One leader's call. Landing it takes no lock, since a stream may be collected at any time."""
 
     def __init__(self, key: bytes, rt: Runtime, table: dict[bytes, "Flight"]) -> None:
         self.key = key
@@ -66,6 +66,8 @@ class Flight:
         self._outcome.set_result(outcome)
 
     async def follow(self, rt: Runtime, give_up: float) -> Found | NoAnswer:
+        if self._outcome.done():
+            return self._outcome.result()
         if self.needs_caller(rt):
             return NoAnswer.GO_ALONE
         while (left := give_up - time.monotonic()) > 0:

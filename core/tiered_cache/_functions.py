@@ -33,12 +33,12 @@ class FunctionCall(SurveyedCall[T], FunctionResult[T]):
     def describe(self, keyer: Keyer, policy: Policy) -> Request:
         keyer.types.update(self._returns)
         try:
-            return _request(None, {}, keyer.flatten(self._request), policy)
+            return function_request(None, {}, keyer.flatten(self._request), policy)
         except Uncacheable:
             if not keyer.met_code:
                 raise
         survey = self.take_survey(keyer, policy, self._read, None)
-        return _request(None, survey.variables, survey.parts["request"], policy)
+        return function_request(None, survey.variables, survey.parts["request"], policy)
 
     def _read(self, reader: Reader) -> dict[str, Any]:
         return {"request": reader.named("request", self._request)}
@@ -59,7 +59,7 @@ class MemoizedCall(FunctionCall[T]):
         survey = self.take_survey(keyer, policy, self._read, memoized.dependencies, self._request)
         arguments = dict(survey.parts)
         source = [memoized.name, arguments.pop("(function)"), arguments.pop("(run)")]
-        return _request(source, survey.variables, arguments, policy)
+        return function_request(source, survey.variables, arguments, policy)
 
     def pack(self, reply: T) -> Packed:
         if self.survey and (given := self.survey.reader.random_ids):
@@ -81,7 +81,9 @@ class MemoizedCall(FunctionCall[T]):
         return parts | {"(run)": self.run_settings(reader)}
 
 
-def _request(source: object, settings: dict[str, Any], flat: Any, policy: Policy) -> Request:
+def function_request(
+    source: object, settings: dict[str, Any], flat: Any, policy: Policy
+) -> Request:
     model = None
     # The top level holds named arguments, whose order says nothing.
     if type(flat) is dict and all(type(name) is str for name in flat):

@@ -1,11 +1,10 @@
-"""Learns which answers the fleet uses most, and keeps those in Redis for longer.
+"""Learns which answers the fleet uses most, and has the faster tiers keep those for longer.
 
 It is best effort, and stays clear of the breakers: a failure here must not turn a tier off.
 """
 
 import contextlib
 import heapq
-import math
 import time
 from collections.abc import Callable, Collection
 from operator import itemgetter
@@ -17,7 +16,7 @@ from ._entry import DamagedError, Entry
 from ._events import logger
 from ._stack import Stack
 from ._workers import Workers
-from .tiers import Item, RedisTier
+from .tiers import Item
 
 SHARE_SECONDS = 60.0
 _SLOW_TIER_FACTOR = 10  # a bucket takes one write a second to each name
@@ -118,15 +117,11 @@ class Heat:
         self.home.tier.set_many([Item(self._key, blob, _LIST_LIFETIME)])
 
     def _prolong(self, hot: dict[str, tuple[float, float]]) -> None:
-        """Move expiry times only. Writing a value again could undo a refresh or a purge."""
         for tier in (link.tier for link in self._stack.links[:-1]):
-            if not (hot and isinstance(tier, RedisTier) and tier.stay):
-                continue
-            asking, moving = (tier.client.pipeline(transaction=False) for _ in range(2))
-            for name in hot:
-                asking.pttl(name)
-            for (name, (score, deadline)), left in zip(hot.items(), asking.execute(), strict=True):
-                seconds = min(tier.stay * min(score, _MOST_STAYS), deadline - self._clock())
-                if 0 < left < (wanted := math.floor(seconds * 1000)):
-                    moving.pexpire(name, wanted)
-            moving.execute()
+            if hot and (stay := tier.stay):
+                now = self._clock()
+                ttls = {
+                    name: min(stay * min(score, _MOST_STAYS), deadline - now)
+                    for name, (score, deadline) in hot.items()
+                }
+                tier.prolong(ttls)

@@ -44,6 +44,10 @@ class LedgerCopy:
         """It holds a ledger, but only under secrets that this instance was not given."""
         return self.ledger is None and any(id not in self._envelopes and id for id in self._slots)
 
+    @property
+    def is_present(self) -> bool:
+        return self._head is not None
+
     def read(self, now: float) -> None:
         """Poll the tier."""
         tier, reachable = self.link.tier, True

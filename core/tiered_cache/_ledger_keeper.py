@@ -10,12 +10,13 @@ from functools import partial
 
 from . import _forks
 from ._entry import Entry
-from ._errors import InvalidationError, TierError
+from ._errors import ConfigurationError, InvalidationError, TierError
 from ._ledger import Ledger, reconcile
 from ._ledger_copy import LedgerCopy
 from ._link import Link
-from ._runtime import Runtime
+from ._runtime import BLOCKING, Runtime, drive
 from ._sealing import Seal
+from ._validity import Validity, validity
 from ._workers import Workers
 
 _REACH = ("process", "machine", "fleet")
@@ -66,10 +67,47 @@ class LedgerKeeper:
         """
         return self._home.foreign and not self._has_stamped
 
-    def admits(self, entry: Entry, labels: Sequence[int], now: float) -> bool:
-        if now > self._trusted_until and now - entry.created > self._grace:
-            return False
-        return self.ledger.admits(entry, labels)
+    def validity(self, entry: Entry, labels: Sequence[int] = (), slack: float = 0) -> Validity:
+        """Judge an entry by the ledger in hand. Cut off for long, it trusts only young ones."""
+        now = self._clock()
+        found = validity(entry, self.ledger, now, labels, slack)
+        is_doubtful = now > self._trusted_until and now - entry.created > self._grace
+        return "invalidated" if is_doubtful and found == "live" else found
+
+    def peek(self) -> Ledger | None:
+        """Read the stored ledger, or None if the namespace is unused. It blocks.
+
+        Unlike a poll this never starts one, so a wrong name or secret leaves no trace.
+
+        Raises:
+            ConfigurationError: It is there, but not under this cache's secret.
+        """
+        with self._lock:
+            now, home = self._clock(), self._home
+            for copy in self._copies:
+                copy.read(now)
+                if not copy.reachable:
+                    raise TierError(f"the {copy.link.name} tier failed: {copy.link.last_error}")
+            if home.ledger is None and home.is_present:
+                raise ConfigurationError(
+                    "The namespace is in use under another secret, or under none. "
+                    "Set TIERED_CACHE_SECRET as the application does."
+                )
+            others = [copy.ledger for copy in self._copies[:-1] if copy.ledger]
+            if not (others or home.ledger):
+                return None
+            return reconcile(home.ledger, others, home.link.name, True, now)
+
+    def absorb(self, other: Ledger) -> Ledger:
+        """Take on another cache's marks for good, and return the result. It blocks.
+
+        Its floor stays behind: a `clear` over there must not empty this cache.
+        """
+        drive(self.current(BLOCKING, for_stamp=True))
+        with self._lock:
+            self.ledger = self.ledger.absorbing(Ledger(b"", seq=other.seq, marks=other.marks))
+        self.invalidate([])
+        return self.ledger
 
     def is_due(self, now: float) -> bool:
         polled, due, too_old = self._polled

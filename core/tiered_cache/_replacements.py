@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from cachetools import TTLCache
 
@@ -28,7 +29,7 @@ class Replacements:
         self._recent: TTLCache[str | None, list[None]] = TTLCache(1024, 60, clock)
         self._lock = threading.Lock()
 
-    async def make_way(self, rt: Runtime, tickets: Sequence[Ticket[object]]) -> set[int]:
+    async def make_way(self, rt: Runtime, tickets: Sequence[Ticket[Any]]) -> set[int]:
         """Mark what the tickets' replies replace, on every instance. Return the labels."""
         labels = {key_label(ticket.key) for ticket in tickets if ticket.replaces}
         labels.update(self._on_new_model(tickets[0].call, tickets[0].reply))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from ._receipts import Receipt
 from ._runtime import Runtime
-from ._ticket import Receipt
 
 _MOST_REQUESTS, _MOST_REPLIES = 4096, 64
 # What a step raises when it does not like its input, as against a fault of its own.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ._origins import OURS, package_of
 from ._workers import Workers
 
 T = TypeVar("T")
@@ -94,8 +95,20 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.send(None)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
-    coroutine.close()
-    raise RuntimeError("A blocking call tried to suspend.")
+    except RuntimeError as error:
+        # Python turns a StopIteration into this when it leaves one of our coroutines.
+        if not (isinstance(cause := error.__cause__, StopIteration) and _left_ours(cause)):
+            raise
+        stop = cause
+    else:
+        coroutine.close()
+        raise RuntimeError("A blocking call tried to suspend.")
+    raise stop
+
+
+def _left_ours(stop: StopIteration) -> bool:
+    frame = stop.__traceback__.tb_frame if stop.__traceback__ else None
+    return frame is not None and package_of(frame.f_globals.get("__name__")) in OURS
 
 
 def as_async(function: Callable[..., T]) -> Callable[..., Coroutine[Any, Any, T]]:

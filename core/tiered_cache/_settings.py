@@ -42,6 +42,7 @@ class Settings:
     namespace: str
     version: str | None
     ttl: float | Callable[[Request, Any], object]
+    has_own_ttl: bool
     require_tenant: bool | None
     policy: Policy
     resilience: Resilience

@@ -1,58 +1,21 @@
-"""One request's way through the cache, and what nested requests tell the one around them."""
+"""One request's way through the cache."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Self, TypeVar
 
 from ._call import Call
 from ._flights import Flight, NoAnswer
 from ._keys import Request
 from ._ledger import Ledger
-from ._runtime import Runtime
-from ._stack import Found, Stack
+from ._receipts import Receipt
+from ._stack import Found
 from ._values import Types
 
 T = TypeVar("T")
 
 
-class Receipt(NamedTuple):
-    """Stands for a reply that was served or stored."""
-
-    stack: Stack
-    name: str
-    tenant: str | None
-    labels: list[int]
-    stamp: int
-    deadline: float
-    is_replay: bool
-    """The mode forbids a model call, so nothing could take its place."""
-
-    async def reject(self, rt: Runtime) -> None:
-        """Erase a reply that its caller could not use.
-
-        This leaves no mark in the ledger. An instance that still has the reply in memory
-        fails on it in the same way, and erases its own copy.
-        """
-        await self.stack.delete(rt, self.name)
-
-
-_receipts: ContextVar[tuple[list[Receipt], ...]] = ContextVar("tiered_cache_receipts", default=())
-
-
-@contextmanager
-def collecting(receipts: list[Receipt]) -> Iterator[None]:
-    """Gather a receipt for each cached reply that is used within the block."""
-    token = _receipts.set((*_receipts.get(), receipts))
-    try:
-        yield
-    finally:
-        _receipts.reset(token)
-
-
 class Ticket(Generic[T]):
-    """The outcome of a look-up. After a miss, `Engine.store` or `abandon` must follow."""
+    """What is known of a request so far. Leaving its block frees those that wait for it."""
 
     hit = False
     reply: T
@@ -81,14 +44,13 @@ class Ticket(Generic[T]):
         self.sources: list[Receipt] = []
         """The cached replies that this one is built from."""
 
-    def issue(self, receipt: Receipt) -> None:
-        self.call.delivered(receipt, self.reply)
-        for receipts in _receipts.get():
-            receipts.append(receipt)
-
     def abandon(self) -> None:
         """Free the requests that wait for this one. It never blocks, and may be repeated."""
         if self.flight:
             self.flight.land(NoAnswer.FAILED)
 
-    __del__ = abandon
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abandon()

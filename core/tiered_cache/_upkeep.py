@@ -8,10 +8,10 @@ from . import _checks
 from ._engine import Engine
 from ._entry import DamagedError, Entry
 from ._errors import ConfigurationError, TierError
-from ._heat import Heat
-from ._ledger import ANY_TAG, Ledger, key_label, label
+from ._ledger import ANY_TAG, key_label, label
 from ._link import Link
 from ._stack import Found, batches
+from ._validity import validity
 
 # A scan of a shared Redis can pass many foreign keys for each of ours.
 _PATIENCE = 60
@@ -50,10 +50,6 @@ def _opened(engine: Engine, link: Link, name: str, blob: bytes) -> Found | None:
     return Found(entry, blob, link.name) if in_place else None
 
 
-def is_live(entry: Entry, ledger: Ledger, now: float) -> bool:
-    return entry.deadline > now and ledger.admits(entry)
-
-
 def labels_for(tag: object, tenant: object, key: object) -> list[int]:
     if key is not None and tag is None and tenant is None:
         return [key_label(_checks.hex_key(key))]
@@ -64,13 +60,15 @@ def labels_for(tag: object, tenant: object, key: object) -> list[int]:
     return [label(owner, name) for name in tags + [ANY_TAG] * any(tags)]
 
 
-def purge(engine: Engine, heat: Heat, tenant: int | None, progress: Callable[[int], object]) -> int:
+def purge(engine: Engine, tenant: int | None, progress: Callable[[int], object]) -> int:
     """Erase a tenant's entries or else the ended ones, and those too damaged to tell."""
-    ledger = engine.keeper.ledger
-    cutoff = engine.clock() - engine.settings.resilience.seconds("stale_if_error")
+    ledger, now = engine.keeper.ledger, engine.clock()
+    slack = engine.settings.resilience.seconds("stale_if_error")
 
     def doomed(entry: Entry) -> bool:
-        return not is_live(entry, ledger, cutoff) if tenant is None else tenant in entry.labels
+        if tenant is None:
+            return validity(entry, ledger, now, slack=slack) != "live"
+        return tenant in entry.labels
 
     erased: set[str] = set()
     failures = []
@@ -92,7 +90,7 @@ def purge(engine: Engine, heat: Heat, tenant: int | None, progress: Callable[[in
             failures.append(str(error))
     if failures:
         raise TierError(_INCOMPLETE + "; ".join(dict.fromkeys(failures)))
-    heat.forget(erased)
+    engine.heat.forget(erased)
     return len(erased)
 
 

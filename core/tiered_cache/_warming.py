@@ -14,7 +14,6 @@ from . import _checks, _upkeep
 from ._engine import Engine
 from ._errors import ConfigurationError, TierError
 from ._events import Events
-from ._heat import Heat
 from ._runtime import BLOCKING, Runtime, drive
 from ._stack import Found, batches
 from ._workers import Workers
@@ -31,12 +30,9 @@ _MEMORY_SHARE = 0.75
 class Preload:
     """Copies live entries to the tiers above them, hottest first. A sick tier is passed over."""
 
-    def __init__(
-        self, engine: Engine, heat: Heat, seconds: _checks.Duration | None, limit: int | None
-    ) -> None:
+    def __init__(self, engine: Engine, seconds: _checks.Duration | None, limit: int | None) -> None:
         self.copied = 0
         self._engine = engine
-        self._heat = heat
         self._seconds = None if seconds is None else _checks.seconds("seconds", seconds)
         self._stop = time.monotonic() + (self._seconds or math.inf)
         self._room = math.inf if limit is None else _count("limit", limit)
@@ -63,20 +59,20 @@ class Preload:
 
     def _candidates(self) -> Iterator[list[str]]:
         with contextlib.suppress(TierError):
-            yield self._heat.hottest()
+            yield self._engine.heat.hottest()
         for link in self._links[1:]:
             with contextlib.suppress(TierError):
                 yield from _upkeep.name_pages(self._engine, link)
 
     def _copy(self, names: list[str]) -> None:
-        engine, stack, admits = self._engine, self._engine.stack, self._engine.keeper.admits
+        engine, stack = self._engine, self._engine.stack
         drive(engine.keeper.current(BLOCKING))
         live: dict[str, tuple[int, Found]] = {}
         for depth, link in enumerate(self._links):
             with contextlib.suppress(TierError):
-                held, now = _upkeep.fetch(engine, link, _without(names, live)), engine.clock()
+                held = _upkeep.fetch(engine, link, _without(names, live))
                 for name, found in held.items():
-                    if found and found.entry.deadline > now and admits(found.entry, (), now):
+                    if found and engine.keeper.validity(found.entry) == "live":
                         live[name] = depth, found
         rising: dict[tuple[int, str], list[Found]] = {}
         for depth, found in (live[name] for name in names if name in live):

@@ -127,3 +127,14 @@ def test_memoize_refuses_a_generator(cache):
 
     with pytest.raises(ConfigurationError, match="generator"):
         cache.memoize(words)
+
+
+def test_a_stop_iteration_comes_out_as_it_is(cache):
+    def inner():
+        raise StopIteration
+        yield
+
+    with pytest.raises(StopIteration):
+        cache.memoize(lambda: next(iter([])))()
+    with pytest.raises(RuntimeError, match="generator raised"):
+        cache.get_or_compute("q", lambda: next(inner()))

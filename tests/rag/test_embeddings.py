@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
@@ -160,3 +161,21 @@ def test_an_ingestion_pipeline_embeds_only_changed_chunks(provider, disk):
     assert provider.embedded == []
     ingest(" New.")
     assert [text[-4:] for text in provider.embedded] == ["New."]
+
+
+def test_batches_that_overlap_pay_once_for_each_text(provider, cache):
+    class Slow(Embeddings):
+        def embed_documents(self, texts):
+            sent.extend(texts)
+            both_started.wait(30)
+            return [[float(text)] for text in texts]
+
+        embed_query = None
+
+    sent, both_started = [], threading.Barrier(2)
+    model = langchain_tiered_cache.cached(Slow(), cache, depends_on="its test")
+    with ThreadPoolExecutor() as pool:
+        batches = [["1", "2", "3"], ["4", "3", "2"]]
+        vectors = list(pool.map(model.embed_documents, batches))
+    assert vectors == [[[float(text)] for text in batch] for batch in batches]
+    assert (sorted(sent), cache.stats().coalesced) == (["1", "2", "3", "4"], 2)

@@ -1,6 +1,5 @@
 """What the framework adapters are built from. Applications do not need it."""
 
-from .._batches import run_each
 from .._blocks import Tenants, current_options, keeping_options, using
 from .._call import MARKER, Call, Marker, Packed
 from .._errors import Uncacheable, require
@@ -11,20 +10,22 @@ from .._media import content_at, contents_in
 from .._options import OPTION_NAMES, Options
 from .._reading._objects import Flat, Reader
 from .._reading._recast import BINDING, Recast, harmless_copy, plain, recast
+from .._receipts import Receipt, collecting
 from .._replies import check_not_empty, check_reply, endings, is_response, usage_in
 from .._runs import Delivery, RunLog
 from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
 from .._scrubber import Scrubber
-from .._ticket import Receipt, Ticket, collecting
+from .._ticket import Ticket
 from .._values import Owned, assemble
 from ._binding import Binding, binding_of
 from ._documents import Documents
 from ._embeddings import Embedding, Vector
 from ._messages import CallIds, trimmed
 from ._models import ModelCall
+from ._observer import Observer
 from ._pipelines import PipelineCall
 from ._repeats import SampledCall
-from ._streams import Relay, StreamCall, astream, pieces, stream
+from ._streams import StreamCall, pieces
 from ._wrapping import is_stock, streams_keep_options, wrap
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "Keyer",
     "Marker",
     "ModelCall",
+    "Observer",
     "Options",
     "Owned",
     "Packed",
@@ -52,7 +54,6 @@ __all__ = [
     "Reader",
     "Recast",
     "Receipt",
-    "Relay",
     "Role",
     "RunLog",
     "Runtime",
@@ -66,7 +67,6 @@ __all__ = [
     "alias_id",
     "as_async",
     "assemble",
-    "astream",
     "binding_of",
     "by_name",
     "check_not_empty",
@@ -87,8 +87,6 @@ __all__ = [
     "plain",
     "recast",
     "require",
-    "run_each",
-    "stream",
     "streams_keep_options",
     "tagged",
     "trimmed",

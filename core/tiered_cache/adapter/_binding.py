@@ -1,23 +1,25 @@
 """Ties a cached object to its cache."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
 from .. import _checks
-from .._cache import DEFAULT_TTL, Cache
+from .._cache import Cache, engine_of
 from .._call import Call
-from .._engine import Engine
 from .._errors import ConfigurationError
 from .._explain import Explanation, explain
 from .._frameworks import ambient_options, frameworks
 from .._options import Options
 from .._reading._dependencies import Dependencies
 from .._reading._recast import BINDING
-from .._runtime import ASYNCIO, BLOCKING, as_async, drive
+from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
+from . import _streams
+from ._streams import StreamCall
 
 T = TypeVar("T")
+C = TypeVar("C")
 
 
 class Binding:
@@ -33,13 +35,10 @@ class Binding:
             )
         frameworks()  # so that they carry options from now on
         self.cache = core
+        self.engine = engine_of(core)
         self.name = None if name is None else _checks.label("name", name)
         self.dependencies = Dependencies.of(depends_on)
         self._defaults = Options().merged(defaults) if defaults else None
-
-    @property
-    def engine(self) -> Engine:
-        return self.cache._engine
 
     def options(self) -> Options:
         """Return the options of a call in the present block and run."""
@@ -50,7 +49,7 @@ class Binding:
 
     def require_name_and_ttl(self, what: str) -> None:
         own_ttl = self._defaults and self._defaults.ttl
-        has_ttl = own_ttl or self.cache._keywords["ttl"] is not DEFAULT_TTL
+        has_ttl = own_ttl or self.engine.settings.has_own_ttl
         if self.name is None or not has_ttl:
             raise ConfigurationError(
                 f"A {what} may fetch data that changes, so it needs a name and a "
@@ -62,6 +61,15 @@ class Binding:
 
     async def arun(self, call: Call[T], compute: Callable[[], Awaitable[T]]) -> T:
         return await self.engine.run(ASYNCIO, call, compute)
+
+    def stream(self, call: StreamCall[T, C], source: Callable[[], Iterable[C]]) -> Iterator[C]:
+        return _streams.stream(self.engine, call, source)
+
+    def astream(self, call: StreamCall[T, C], source: Callable[[], Any]) -> AsyncIterator[C]:
+        return _streams.astream(self.engine, call, source)
+
+    async def open_stream(self, rt: Runtime, call: StreamCall[T, C], *how: Any) -> tuple[T, Any]:
+        return await _streams.open_stream(self.engine, rt, call, *how)
 
     def explain(self, call: Call[Any]) -> Explanation:
         return explain(self.engine, call)
@@ -78,8 +86,12 @@ class Binding:
         except Exception:
             line = "A pickled copy caches nothing, because `depends_on` cannot be pickled."
             self.engine.events.say(logging.WARNING, line)
-            return vars(_unbound(line))
-        return vars(self)
+            return vars(_unbound(line)) | {"engine": None}
+        return vars(self) | {"engine": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        frameworks()
+        vars(self).update(state, engine=engine_of(state["cache"]))
 
 
 @cache

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from .._batches import run_many
 from .._call import Call, Marker, Packed
 from .._errors import Uncacheable
 from .._flatten import class_path
@@ -85,8 +84,7 @@ class Embedding(ModelCall[Vector]):
         whole: list[Any] = []
 
         async def embed_some(some: list[str]) -> Any:
-            with self.watching():
-                rows = await embed(some)
+            rows = await embed(some)
             whole[:] = [rows] if len(some) == len(texts) else []
             self._container = class_path(type(rows))
             if self._container not in _CONTAINERS or getattr(rows, "dtype", None) == "O":
@@ -106,7 +104,7 @@ class Embedding(ModelCall[Vector]):
     ) -> list[Vector]:
         if not self._is_cacheable():  # then the model gets the batch as it was given
             calls = [_Text(self, text) for text in texts]
-            return await run_many(self._engine, rt, calls, lambda _: embed(texts))
+            return await self._engine.run_many(rt, calls, lambda _: embed(texts))
         vectors: dict[str, Vector] = {}
         for batch in batches(list(dict.fromkeys(texts)), _TEXTS_AT_ONCE):
             self._shared, self._checked = None, False
@@ -118,7 +116,7 @@ class Embedding(ModelCall[Vector]):
         self, rt: Runtime, batch: list[str], embed: Callable[[list[str]], Awaitable[Any]]
     ) -> list[Vector]:
         calls = [_Text(self, text) for text in batch]
-        return await run_many(self._engine, rt, calls, lambda at: embed([batch[i] for i in at]))
+        return await self._engine.run_many(rt, calls, lambda at: embed([batch[i] for i in at]))
 
     def _is_cacheable(self) -> bool:
         try:

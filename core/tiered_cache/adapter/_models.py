@@ -85,7 +85,7 @@ class ModelCall(SurveyedCall[T]):
         for source in (notes, getattr(first, "generation_info", None), getattr(first, "raw", None)):
             fields = source if type(source) is dict else getattr(source, "__dict__", {})
             if type(name := fields.get("model_name") or fields.get("model")) is str:
-                return name
+                return name.rpartition("/")[2]  # a library may put the provider in front
         return None
 
     def check_unchanged(self) -> None:

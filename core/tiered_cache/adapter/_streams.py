@@ -4,15 +4,17 @@ import contextlib
 import inspect
 import re
 import time
+import weakref
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from .._call import Call
 from .._engine import Engine
 from .._flights import NoAnswer
+from .._receipts import collecting
 from .._runtime import ASYNCIO, BLOCKING, Runtime, drive
-from .._ticket import Ticket, collecting
+from .._ticket import Ticket
 
 T = TypeVar("T")
 C = TypeVar("C")
@@ -130,7 +132,7 @@ class Relay(Generic[T, C]):
             except Exception as error:
                 self._give_up(error)
             else:
-                await self._engine.store(rt, self._ticket, reply)
+                await self._engine.store(rt, [(self._ticket, reply)])
 
     def _give_up(self, error: Exception) -> None:
         self._ticket.storable = False
@@ -145,20 +147,48 @@ class Relay(Generic[T, C]):
 def stream(
     engine: Engine, call: StreamCall[T, C], source: Callable[[], Iterable[C]]
 ) -> Iterator[C]:
-    ticket = drive(engine.look_up(BLOCKING, call, sees_failure=True))
-    yield from (
-        call.replay(ticket.reply) if ticket.hit else Relay(engine, ticket, call).chunks(source)
-    )
+    with Ticket(call) as ticket:
+        drive(engine.look_up(BLOCKING, ticket))
+        relay = None if ticket.hit else Relay(engine, ticket, call)
+        yield from relay.chunks(source) if relay else call.replay(ticket.reply)
 
 
 async def astream(
     engine: Engine, call: StreamCall[T, C], source: Callable[[], Any]
 ) -> AsyncIterator[C]:
-    ticket = await engine.look_up(ASYNCIO, call, sees_failure=True)
-    if ticket.hit:
-        for chunk in call.replay(ticket.reply):
-            yield chunk
-    else:
+    with Ticket(call) as ticket:
+        await engine.look_up(ASYNCIO, ticket)
+        if ticket.hit:
+            for chunk in call.replay(ticket.reply):
+                yield chunk
+            return
         async with contextlib.aclosing(Relay(engine, ticket, call).achunks(source)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
                 yield chunk
+
+
+async def open_stream(
+    engine: Engine,
+    rt: Runtime,
+    call: StreamCall[T, C],
+    compute: Callable[[], Awaitable[T]],
+    chunks_in: Callable[[T], Any],
+) -> tuple[T, Any]:
+    """Serve or compute a reply that may turn out to hold a stream.
+
+    Return it, with the chunks to read in place of those that `chunks_in` finds, if it finds any.
+    """
+
+    async def compute_one() -> list[T]:
+        return [await compute()]
+
+    with contextlib.ExitStack() as stack:
+        await engine.look_up(rt, ticket := stack.enter_context(Ticket(call)))
+        made = [] if ticket.hit else await engine.compute(rt, [ticket], compute_one)
+        if not made or (live := chunks_in(ticket.reply)) is None:
+            await engine.store(rt, made)
+            return ticket.reply, None
+        relay = Relay(engine, ticket, call)
+        chunks = (relay.achunks if hasattr(live, "__aiter__") else relay.chunks)(lambda: live)
+        weakref.finalize(chunks, stack.pop_all().close)  # even if it is never read
+        return ticket.reply, chunks

@@ -158,7 +158,7 @@ def warm(
     """Fill the faster tiers from the slower ones, hottest entries first."""
     if len(target.links) < 2:
         raise ConfigurationError("warm needs two tiers or more, such as --redis and --gcs.")
-    preload = Preload(target.engine, target.heat, parse_duration("--within", within), limit)
+    preload = Preload(target.engine, parse_duration("--within", within), limit)
     if target.ledger():
         with progress("Warming") as advance:
             preload.run(advance)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._cache import Cache
+from .._cache import Cache, engine_of
 from .._errors import ConfigurationError, TierError
 from .._events import Event, logger
 from .._stack import batches
@@ -45,8 +45,8 @@ def run(base_url: str | None, model: str | None, redis: str | None, gcs: str | N
             "model": [model or "stand-in", base_url],
         }
         with Cache(namespace=job["namespace"], **job["places"]) as cache:
-            for link in cache._engine.stack.links:
-                link.call(lambda: link.tier.head(cache._engine.root), patience=4)  # noqa: B023
+            for link in engine_of(cache).stack.links:
+                link.call(lambda: link.tier.head(engine_of(cache).root), patience=4)  # noqa: B023
             try:
                 with progress("Running the demo", total=3) as advance:
                     rows = _passes(job, job["places"], ["cold", "again"], lambda: advance(1))
@@ -132,7 +132,7 @@ def _after_restart(job: dict[str, Any]) -> list[Row]:
 
 
 def _remove(cache: Cache) -> None:
-    root = cache._engine.root
+    root = engine_of(cache).root
     for tier in cache.tiers:
         try:
             for names in batches(list(tier.scan(root)), tier.batch_size):

@@ -9,6 +9,7 @@ from .. import _upkeep
 from .._ledger import Ledger
 from .._link import Link
 from .._tables import Table
+from .._validity import validity
 from ._output import Report, progress
 from ._target import Target
 
@@ -50,10 +51,9 @@ def _of_tier(target: Target, link: Link, ledger: Ledger) -> dict[str, Any]:
                     continue
                 entry, size = found.entry, len(found.blob)
                 counts["bytes"] += size
-                if not _upkeep.is_live(entry, ledger, now):
-                    counts["expired" if entry.deadline <= now else "invalidated"] += 1
+                counts[state := validity(entry, ledger, now)] += 1
+                if state != "live":
                     continue
-                counts["live"] += 1
                 empty = {"live": 0, "bytes": 0, "ages": dict.fromkeys(_AGES, 0)}
                 held = models.setdefault(entry.model or entry.kind, empty)
                 held["live"] += 1

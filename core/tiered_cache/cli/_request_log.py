@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from .._errors import Uncacheable
-from .._keys import Keyer, Request, by_name, request_key
+from .._functions import function_request
+from .._keys import Keyer, by_name, request_key
 from .._policy import Policy
 from .._reading._neutral import is_neutral_argument
 from .._replies import usage_in
@@ -66,7 +67,7 @@ def _read(record: Any, ignored: Collection[str]) -> Logged:
         and not is_neutral_argument(name)
     }
     try:
-        request = Request("function", None, model, {}, Keyer().flatten(fields))
+        request = function_request(None, {}, Keyer().flatten(fields), _POLICY)
         _POLICY.check_request(request)
         key, bypass = request_key(request, str(record.get("tenant"))), ""
     except Uncacheable as why:

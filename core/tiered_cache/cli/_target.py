@@ -4,13 +4,11 @@ import os
 from collections import Counter
 from typing import Any
 
-from .._cache import Cache
+from .._cache import Cache, engine_of
 from .._environment import keywords_from_environment
 from .._errors import ConfigurationError, TierError
 from .._events import Event
-from .._ledger import Ledger, reconcile
-from .._ledger_copy import LedgerCopy
-from .._sealing import seals_for
+from .._ledger import Ledger
 from ..tiers import DiskTier, GCSTier, RedisTier
 
 _TIERS = {"disk": DiskTier, "redis": RedisTier, "gcs": GCSTier}
@@ -39,11 +37,10 @@ class Target:
         self._written = Counter[str]()
         tiers = [_TIERS[name](place) for name, place in places.items()]
         self.cache = Cache(tiers=tiers, listeners=[self._listen], **keywords)
-        self.engine = self.cache._engine
-        self.heat = self.cache._heat
+        self.engine = engine_of(self.cache)
+        self.heat = self.engine.heat
         self.links = self.engine.stack.links
         self.namespace = self.engine.settings.namespace
-        self._seals = seals_for(keywords.get("secret"), self.namespace)
 
     def __str__(self) -> str:
         return f"namespace {self.namespace!r} ({', '.join(link.name for link in self.links)})"
@@ -64,22 +61,4 @@ class Target:
                 raise TierError(f"the {link.name} tier is overloaded. Repeat the command.")
 
     def ledger(self) -> Ledger | None:
-        """Read the record of invalidations, or None if the namespace is unused.
-
-        Unlike the engine this never starts one, so a wrong name or secret leaves no trace.
-        """
-        key, now = f"{self.engine.root}ledger", self.engine.clock()
-        copies = [LedgerCopy(link, key, self._seals) for link in self.links]
-        for copy in copies:
-            copy.read(now)
-        self.check_tiers()
-        *others, home = copies
-        if home.ledger is None and home.link.call(lambda: home.link.tier.head(key)):
-            raise ConfigurationError(
-                f"The namespace {self.namespace!r} is in use under another secret, or under none. "
-                "Set TIERED_CACHE_SECRET as the application does."
-            )
-        if not any(copy.ledger for copy in copies):
-            return None
-        known = [copy.ledger for copy in others if copy.ledger]
-        return reconcile(home.ledger, known, home.link.name, True, now)
+        return self.engine.keeper.peek()

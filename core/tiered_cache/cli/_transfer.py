@@ -19,6 +19,7 @@ from .._entry import DamagedError, Entry, Envelope
 from .._errors import ConfigurationError
 from .._ledger import Ledger
 from .._runtime import BLOCKING, drive
+from .._validity import validity
 from ._output import Report, counted, progress
 from ._target import Target
 
@@ -82,7 +83,7 @@ def _live_blobs(target: Target, ledger: Ledger, labels: set[int]) -> Iterator[by
             for names in _upkeep.name_pages(engine, link):
                 held = _upkeep.fetch(engine, link, [name for name in names if name not in done])
                 for name, found in held.items():
-                    if found and _upkeep.is_live(found.entry, ledger, engine.clock()):
+                    if found and validity(found.entry, ledger, engine.clock()) == "live":
                         done.add(name)
                         if not labels or labels.intersection(found.entry.labels):
                             yield found.blob
@@ -98,7 +99,8 @@ def import_(target: Target, path: Path) -> Report:
         start = file.tell()
         total = sum(1 for _ in _entries(path, file, envelope))  # a damaged file changes nothing
         file.seek(start)
-        ledger = _adopt_invalidations(target, source)
+        target.ledger()  # refuses a namespace that is in use under another secret
+        ledger = target.engine.keeper.absorb(source)
         entries = _entries(path, file, envelope)
         with progress("Importing", total) as advance:
             while batch := list(islice(entries, _BATCH)):
@@ -149,19 +151,6 @@ def _entries(path: Path, file: BinaryIO, envelope: Envelope) -> Iterator[Entry]:
         raise ConfigurationError(f"{path} is incomplete. Export or copy it again.")
 
 
-def _adopt_invalidations(target: Target, source: Ledger) -> Ledger:
-    """Add the file's marks, which also bind a request whose tags its entry does not carry.
-
-    The file's floor stays behind: a `clear` over there must not empty this cache.
-    """
-    keeper = target.engine.keeper
-    target.ledger()
-    ledger = drive(keeper.current(BLOCKING, for_stamp=True))
-    keeper.ledger = ledger.absorbing(Ledger(b"", seq=source.seq, marks=source.marks))
-    keeper.invalidate([])  # makes that durable, and moves the ledger up to the present
-    return keeper.ledger
-
-
 def _restamped(entry: Entry, ledger: Ledger) -> Entry:
     """Stamp another cache's entry with the time of its miss, never with that of the import.
 
@@ -178,13 +167,13 @@ def _store(target: Target, ledger: Ledger, entries: list[Entry], counts: Counter
     engine, stack, now = target.engine, target.engine.stack, target.engine.clock()
     wanted = {}
     for entry in entries:
-        if _upkeep.is_live(entry, ledger, now):
+        if (state := validity(entry, ledger, now)) == "live":
             wanted[stack.name(entry.key, entry.epoch)] = entry
         else:
-            counts["expired" if entry.deadline <= now else "invalidated"] += 1
+            counts[state] += 1
     for link in target.links:
         for name, found in _upkeep.fetch(engine, link, list(wanted)).items():
-            if found and _upkeep.is_live(found.entry, ledger, now):
+            if found and validity(found.entry, ledger, now) == "live":
                 newer_by = found.entry.created - wanted[name].created
                 # The same answer is written again unless the last tier has it too.
                 if newer_by > 0 or (newer_by == 0 and link is target.links[-1]):

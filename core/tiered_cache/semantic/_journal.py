@@ -21,6 +21,7 @@ from .._entry import DamagedError
 from .._errors import TierError
 from .._link import Link
 from .._stack import batches
+from .._validity import validity
 from ..tiers import Item
 from ._record import Record
 
@@ -155,7 +156,7 @@ def doomed_by(engine: "Engine", label: int | None) -> Callable[[Record], bool]:
     if label is not None:
         return lambda record: label in record.entry.labels
     ledger, now = engine.keeper.ledger, engine.clock()
-    return lambda record: record.entry.deadline <= now or not ledger.admits(record.entry)
+    return lambda record: validity(record.entry, ledger, now) != "live"
 
 
 def erase_stored(engine: "Engine", label: int | None) -> None:

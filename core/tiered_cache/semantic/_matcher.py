@@ -155,8 +155,8 @@ class SemanticMatcher:
 
     def _admits(self, ticket: Ticket[Any], entry: Entry) -> bool:
         """Invalidating a request's own key also ends the older answers that it could borrow."""
-        now, labels = self._engine.clock(), (*ticket.labels, key_label(ticket.key))
-        return entry.deadline > now and self._engine.keeper.admits(entry, labels, now)
+        labels = (*ticket.labels, key_label(ticket.key))
+        return self._engine.keeper.validity(entry, labels) == "live"
 
     async def _read(self, rt: Runtime, ticket: Ticket[Any], record: Record) -> Found | None:
         stack, key = self._engine.stack, record.entry.key

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 HEAD_BYTES = 16
@@ -70,6 +70,12 @@ class Tier(ABC):
     @abstractmethod
     def delete_many(self, keys: Sequence[str]) -> None:
         """Erase the keys. An absent key is no error."""
+
+    def prolong(self, ttls: Mapping[str, float]) -> None:  # noqa: B027
+        """Keep these keys for at least so many seconds, if they are here and would expire.
+
+        It must not write their values again, which could undo a refresh or a purge.
+        """
 
     @abstractmethod
     def scan(self, prefix: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -62,6 +62,12 @@ class RedisTier(LeasingTier):
 
     def set_many(self, items: Sequence[Item]) -> None:
         self._send(*[("SET", key, value, *_expiry(ttl)) for key, value, ttl, _ in items])
+
+    def prolong(self, ttls: Mapping[str, float]) -> None:
+        left = self._send(*(("PTTL", key) for key in ttls))
+        wanted = {key: math.floor(seconds * 1000) for key, seconds in ttls.items()}
+        short = (key for key, has in zip(wanted, left, strict=True) if 0 < has < wanted[key])
+        self._send(*(("PEXPIRE", key, wanted[key]) for key in short))
 
     def delete_many(self, keys: Sequence[str]) -> None:
         self._send(*[("DEL", key) for key in keys])
