@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench notebooks
+.PHONY: demo test providers lint bench notebooks
 
 demo: $(VENV)/.demo
 	$(BIN)/tiered-cache demo $(ARGS)
 
 test: $(VENV)/.test $(VENV)/.model
 	$(BIN)/pytest -q -n 2 $(ARGS)
+
+# The providers' packages are large and pin each other, so they get a venv of their own.
+providers:
+	$(MAKE) VENV=$(VENV)/providers $(VENV)/providers/.providers
+	$(VENV)/providers/bin/pytest -q tests/providers $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

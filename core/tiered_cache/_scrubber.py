@@ -41,7 +41,7 @@ _HEADERS = words(
     _hidden_params"""
 ) | {MARKER}
 _ECHOES = words(
-    """instructions prompt prompt_logprobs prompt_token_ids prompt_text
+    """instructions prompt prompt_logprobs prompt_token_ids prompt_text model_output
     automatic_function_calling_history automaticFunctionCallingHistory"""
 )
 # A response of OpenAI's repeats most of its request, so here it is what stays that is listed.

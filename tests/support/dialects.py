@@ -32,6 +32,7 @@ def _ending(reply, stop, tool, length, filtered):
 def _chat_shell(body, reply, kind, choices, usage=True):
     cost = {"usage": {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}}
     shell = {"id": f"chatcmpl-{reply.number}", "object": kind, "created": reply.number}
+    shell["system_fingerprint"] = None
     return (
         shell | {"model": body.get("model", "azure"), "choices": choices} | (cost if usage else {})
     )
@@ -76,7 +77,8 @@ def chat_events(body, reply):
             yield chunk({"tool_calls": [{"index": 0, "function": {"arguments": part}}]})
     if reply.ending:
         yield chunk({}, _chat_ending(reply))
-        yield _chat_shell(body, reply, "chat.completion.chunk", [])
+        if not body.get("model", "").startswith("mistral"):  # it sends no chunk without a choice
+            yield _chat_shell(body, reply, "chat.completion.chunk", [])
 
 
 def completion(body, reply):
@@ -297,7 +299,8 @@ def cohere(body, reply):
     return {
         "id": str(reply.number),
         "message": {"role": "assistant", "content": [{"type": "text", "text": reply.text}]},
-        "finish_reason": reply.ending and _ending(reply, "COMPLETE", "TOOL_CALL", "MAX_TOKENS", "ERROR"),
+        "finish_reason": reply.ending
+        and _ending(reply, "COMPLETE", "TOOL_CALL", "MAX_TOKENS", "ERROR"),
         "usage": {"tokens": tokens, "billed_units": tokens},
     }
 
@@ -306,7 +309,11 @@ def cohere_events(body, reply):
     whole = cohere(body, reply)
     yield {"type": "message-start", "id": whole["id"], "delta": {"message": {"role": "assistant"}}}
     for word in reply.words:
-        yield {"type": "content-delta", "index": 0, "delta": {"message": {"content": {"text": word}}}}
+        yield {
+            "type": "content-delta",
+            "index": 0,
+            "delta": {"message": {"content": {"text": word}}},
+        }
     if reply.ending:
         yield {"type": "message-end", "delta": {n: whole[n] for n in ("finish_reason", "usage")}}
 

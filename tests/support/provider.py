@@ -66,7 +66,9 @@ class Provider(Server):
         if path.endswith("/embed"):
             data = self._embeddings(body | {"input": body["texts"]})["data"]
             vectors = {"float": [item["embedding"] for item in data]}
-            return request.reply(200, {"id": "1", "response_type": "embeddings_by_type", "embeddings": vectors})
+            return request.reply(
+                200, {"id": "1", "response_type": "embeddings_by_type", "embeddings": vectors}
+            )
         with self.lock:
             self.requests.append(body)
             reply = self.script.popleft() if self.script else self.rule(body)

@@ -32,6 +32,7 @@ _PROVIDERS_OWN = re.compile(
     r"|api\.(mistral|cohere|together|fireworks|x|perplexity|cerebras|jina)\.ai|api\.together\.xyz"
     r"|(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
     r"|(generativelanguage|([\w-]+-)?aiplatform)\.googleapis\.com|api\.(nvcf\.)?nvidia\.com"
+    r"|(ml|dataplatform|dai)\.cloud\.ibm\.com"
     r"|bedrock(-runtime)?(-fips)?\.[\w-]+\.(vpce\.)?amazonaws\.com(\.cn)?"
     r")(:443)?(/.*)?"
 )

@@ -109,6 +109,8 @@ class LocalModel:
             if name.endswith("_hooks") and isinstance(item, Mapping):
                 # A library adds its own on first use, to record outputs.
                 item = [hook for hook in item.values() if is_applications(hook)] or None
+            if name == "training" and type(value).__module__.startswith("sentence_transformers."):
+                continue  # it turns this off before each use
             if item is not None and not _is_neutral(name):
                 self._has_weights = name == "_modules"
                 form[name] = item if type(item) in SCALARS else self._form(item, depth)

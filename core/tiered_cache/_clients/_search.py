@@ -6,10 +6,13 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
+from pathlib import PurePath
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
+from uuid import UUID
 
 from .._flatten import SCALARS, per_class
 from .._origins import is_installed, package_of, words
@@ -18,12 +21,13 @@ from ._known import is_applications, read_known, state_of
 
 _ADDRESS = re.compile(r"(.*_)?(url|uri|endpoint|host|dsn|address|api_base|connection_string)s?")
 _SECRET = re.compile(r"(.*_)?(token|secret|auth)")
+_RENEWAL = re.compile("expir|refreshing")
 # How a request travels, what the SDK says of itself, and what it notes of past calls.
 _NEUTRAL = re.compile(
     r"(.*_)?(timeout|retry|retries|backoff|logger|telemetry|mtls|ssl|cert|proxies)(_.*)?"
     r"|version|(sdk|gen|openapi_doc)_version|user_agent|platform|client_name|idempotency_header"
     r"|.*_(supplied|overridden)|(.*_)?universe_domain(_.*)?|default_host|always_use_jwt_access"
-    r"|wrapped_methods|stubs|last_(inputs?|request|response)|available_models"
+    r"|wrapped_methods|stubs|last_(inputs?|request|response)|available_models|.*expir.*"
 )
 # Beneath an SDK, these libraries only carry what they are given.
 _CARRIERS = words("aiohttp anyio grpc httpcore httpx httpx2 requests urllib3")
@@ -39,6 +43,7 @@ class Search:
     Attributes:
         found: The headers and the credentials.
         places: Each address.
+        urls: Each URL under a name that does not say it is an address.
         details: Each other value that is not a default, with the name that it was found under.
         code: The application's functions and objects, which the client may call.
         unread: The name of something that could not be read.
@@ -48,21 +53,27 @@ class Search:
     def __init__(self, root: object, skip: Callable[[type], object] = lambda kind: None) -> None:
         self.found = Client()
         self.places: set[str] = set()
+        self.urls: set[str] = set()
         self.details: set[tuple[str, str, str]] = set()
         self.code: list[object] = []
         self.unread: str | None = None
         self.state: list[Any] | None = []
         self._has_http = False
+        self._defaults: dict[str, object] = {}
+        self._renewed: set[str] = set()
         self._seen = {id(root): root}
         self._pending = deque[tuple[str, str, Any, object]]()
         self._open("", root)
         for _ in range(_MOST_VALUES):
             if not self._pending:
-                return
+                break
             owner, name, value, default = self._pending.popleft()
             if not skip(type(value)):
                 self._visit(owner, name, value, default)
-        self.unread = "all that it holds"
+        if self._pending:
+            self.unread = "all that it holds"
+        # A token that the client renews stands for the key that it was fetched with.
+        self.found.secrets = self.found.secrets or self._renewed
 
     @property
     def is_client(self) -> bool:
@@ -82,14 +93,17 @@ class Search:
             self._add_secret(owner, value)
         elif role == "headers" and isinstance(value, Mapping) and _is_flat(value):
             self.found.add_headers(value)
+            self._has_http = True
             self._watch(value if kind is dict else None)
         elif kind.__name__ == "URL" or (kind is str and role == "address"):
             self.places |= {self.found.add_address(str(value))} - {""}
-        elif kind in SCALARS or isinstance(value, Enum):
+        elif kind in SCALARS or isinstance(value, Enum | PurePath | Decimal | UUID):
             # Without a default to go by, an empty value is taken to be one.
             is_empty = value is None or value is False or value == ""
             if not (value == default if default is not _UNSET else is_empty):
                 self.details.add((owner, name, repr(value)))
+                if kind is str and value.startswith(("http://", "https://")):
+                    self.urls.add(self.found.add_address(value))
                 self.found.settings |= {name: value} if name == "port" else {}
         elif id(value) not in self._seen:
             self._seen[id(value)] = value
@@ -156,9 +170,13 @@ class Search:
             self._watch(part)
             state |= part or {}
         self._has_http |= is_carrier and kind.__name__.endswith("Session")
+        defaults = self._defaults = self._defaults | defaults  # a client hands them to its parts
+        renews = any(_RENEWAL.search(attribute) for attribute in state)
         for attribute, item in state.items():
             bare = attribute.lstrip("_")
-            if not attribute.endswith("__") and (not is_carrier or _CARRIED.fullmatch(bare)):
+            if renews and bare in ("token", "access_token") and type(item) is str:
+                self._renewed.add(item)
+            elif not attribute.endswith("__") and (not is_carrier or _CARRIED.fullmatch(bare)):
                 self._pending.append((kind.__name__, bare, item, defaults.get(bare, _UNSET)))
 
     def _watch(self, part: Any) -> None:

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +66,12 @@ class ClassFacts(dict[str, bool]):
     def __missing__(self, name: str) -> bool:
         neutral = self[name] = name == BINDING or is_neutral_attribute(self.kind, name)
         return neutral
+
+    def derives(self, name: str) -> bool:
+        """Say whether a provider's class builds an attribute from the others, on first use."""
+        owner = next((base for base in self.kind.__mro__ if name in vars(base)), object)
+        is_lazy = isinstance(vars(owner).get(name), cached_property)
+        return is_lazy and framework_of(owner.__module__) is not None
 
     def inherits(self, name: str) -> bool:
         """Say whether an attribute is the framework's, and not the user's."""
@@ -275,7 +281,7 @@ class ModelReading:
                 raise
             if (search := Search(value)).is_client:
                 self._add_search(name, search)
-            else:
+            elif not self.facts.derives(name):
                 settings[name] = self._reader().named(name, value, 1)
 
     def _local(self, name: str, value: object) -> object:
@@ -291,7 +297,7 @@ class ModelReading:
             raise Uncacheable("unkeyable", f"in `{name}`, {search.unread} cannot be keyed")
         self._has_client = True
         self._searches.append(search)
-        self.places.update(map(_as_url, search.places))
+        self.places.update(map(_as_url, search.places or search.urls))
         self.sent.add(search.found).add(Client(hooks=search.code))
 
     def _add_details(self, settings: dict[str, Any]) -> None:
@@ -312,6 +318,7 @@ class ModelReading:
         has_place = self.places or any(type(v) is str and _is_url(v) for v in given)
         if ambient.modules:
             search, places, keys = ambient.read(_providers_in(settings))
+            search.urls.clear()  # such as that of a list of prices
             self._add_search(ambient.modules[0].__name__, search)
             self.places.update(filter(_is_url, (v for v in given if type(v) is str)))
             settings["(globals)"] = Keyer.digest(sorted(search.details))
