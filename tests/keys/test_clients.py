@@ -2,14 +2,18 @@
 
 import importlib
 import sys
+from types import SimpleNamespace
 
 import httpx
 import numpy
+import openai
 import pytest
 
 from langchain_tiered_cache import cached, explain
+from support.models import chat_model
 from support.processes import in_new_process
 from tiered_cache import Cache, Policy
+from tiered_cache._clients import find_client
 
 SDK = """
 import httpx
@@ -112,6 +116,12 @@ def test_what_the_client_holds_counts(given, cache):
     assert "hush" not in repr([one.parts for one in found])
 
 
+def test_the_headers_of_an_sdks_own_http_client(cache):
+    clients = (openai.DefaultHttpxClient(headers={"x-route": value}) for value in "aba")
+    keys = [explain(chat_model(URL, http_client=http), "q", cache=cache).key for http in clients]
+    assert keys[0] == keys[2] != keys[1]
+
+
 def test_a_key_that_only_pays_and_tracing_stay_out(cache):
     def keys(url, cache):
         models = (acme(url, value, headers={"X-Request-Id": value}) for value in "ab")
@@ -138,6 +148,12 @@ def test_a_change_within_the_client_is_seen(provider, cache):
 def test_what_cannot_be_read_goes_uncached(cache):
     for extra in (numpy.zeros(3), list(range(5000))):
         assert "`client`" in explain(acme(URL, extra=extra), "q", cache=cache).reason
+
+
+def test_a_url_among_a_stores_documents_is_not_its_address():
+    documents = [{"url": "https://example.com/a"}]
+    assert find_client(SimpleNamespace(documents=documents)) is None
+    assert find_client(SimpleNamespace(documents=documents, inner=acme(URL).client)).place == URL
 
 
 def ask_twice(folder, disk):

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._flatten import per_class
-from .._origins import is_installed
+from .._flatten import class_path, per_class
+from .._origins import is_installed, words
 from ._client import Client, is_credential
+
+_HTTPX = words("httpx:Client httpx:AsyncClient httpx2:Client httpx2:AsyncClient")
 
 
 def _at(url: object, **settings: Any) -> Client:
@@ -118,6 +120,8 @@ def reader_for(kind: type) -> Callable[[Any], Client] | None:
     module = kind.__module__
     if hasattr(kind, "model_fields"):  # an SDK's data, such as a generation config
         return None
+    if is_installed(module) and any(class_path(base) in _HTTPX for base in kind.__mro__):
+        return _httpx  # an SDK's subclass, with its own defaults
     return next((read for p, read in _READERS.items() if f"{module}.".startswith(f"{p}.")), None)
 
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 import sys
-from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -28,12 +27,13 @@ _NEUTRAL = re.compile(
     r"|version|(sdk|gen|openapi_doc)_version|user_agent|platform|client_name|idempotency_header"
     r"|.*_(supplied|overridden)|(.*_)?universe_domain(_.*)?|default_host|always_use_jwt_access"
     r"|wrapped_methods|stubs|last_(inputs?|request|response)|available_models|.*expir.*"
+    r"|deprecat.*"
 )
 # Beneath an SDK, these libraries only carry what they are given.
 _CARRIERS = words("aiohttp anyio grpc httpcore httpx httpx2 requests urllib3")
 _CARRIED = re.compile(r"(default_)?(headers|params|auth)|base_url|credentials|hooks")
 _IDLE = words("logging loguru opentelemetry structlog tenacity")
-_MOST_VALUES = 2000
+_MOST_VALUES, _GLANCE_DEPTH = 2000, 4
 _UNSET = object()
 
 
@@ -62,15 +62,16 @@ class Search:
         self._defaults: dict[str, object] = {}
         self._renewed: set[str] = set()
         self._seen = {id(root): root}
-        self._pending = deque[tuple[str, str, Any, object]]()
+        self._pending: list[tuple[str, str, Any, object]] = []
+        self._depth = count = 0
         self._open("", root)
-        for _ in range(_MOST_VALUES):
-            if not self._pending:
-                break
-            owner, name, value, default = self._pending.popleft()
-            if not skip(type(value)):
-                self._visit(owner, name, value, default)
-        if self._pending:
+        while self._pending and count < _MOST_VALUES:
+            level, self._pending = self._pending, []
+            count, self._depth = count + len(level), self._depth + 1
+            for owner, name, value, default in level[:_MOST_VALUES]:
+                if not skip(type(value)):
+                    self._visit(owner, name, value, default)
+        if count >= _MOST_VALUES:
             self.unread = "all that it holds"
         # A token that the client renews stands for the key that it was fetched with.
         self.found.secrets = self.found.secrets or self._renewed
@@ -186,6 +187,18 @@ class Search:
             self.state.append(part)
 
 
+class _Glance(Search):
+    """Stays out of lists and deep parts. A store's documents are there, with URLs of their own."""
+
+    def _open(self, path: str, value: Any, name: str = "") -> None:
+        if self._depth >= _GLANCE_DEPTH or (path and callable(value)):
+            return
+        if type(value) is dict or read_known(value):
+            super()._open(path, value, name)
+        elif hasattr(value, "__dict__") and not isinstance(value, ModuleType):
+            self._add_attributes(value, name)
+
+
 _STATE = ("__dict__", "__pydantic_private__", "__pydantic_extra__")
 
 
@@ -232,6 +245,6 @@ def _facts_of(kind: type) -> tuple[list[str], dict[str, object], bool]:
 
 def find_client(root: object, skip: Callable[[type], object] = lambda kind: None) -> Client | None:
     """Return the addresses that an object calls, with its headers and keys. None without one."""
-    search = Search(root, skip)
+    search = _Glance(root, skip)
     search.found.place = " ".join(sorted(search.places))
     return search.found if search.places else None

@@ -43,8 +43,8 @@ _HEADERS = frozenset(
 _HTTPX_ARGUMENTS = frozenset(
     {"client_args", "client_kwargs", "sync_client_kwargs", "async_client_kwargs"}
 )
-_PASSED_ON = frozenset({"model_kwargs", "additional_kwargs", "llm_kwargs"})
-_SPECIAL = _HEADERS | _HTTPX_ARGUMENTS | _PASSED_ON
+PASSED_ON = frozenset({"model_kwargs", "additional_kwargs", "llm_kwargs"})
+_SPECIAL = _HEADERS | _HTTPX_ARGUMENTS | PASSED_ON
 _MODEL_NAMES = ("model", "model_name", "model_id", "deployment_name")
 
 
@@ -111,7 +111,7 @@ class ModelReading:
         self.reads_files = False
         self._clients: set[int] = set()
         self._searches: list[Search] = []
-        self._has_client = False
+        self._has_client = self._has_key = False
 
     def whole(self, model: object) -> object:
         """Key a model that is a part of something else."""
@@ -206,6 +206,7 @@ class ModelReading:
             self.sent.accounts.add(str(value))
         elif is_credential(name):
             self.sent.add_secret(value)
+            self._has_key |= name == "api_key" and bool(value)
         elif name.endswith("client") and (client := read_known(value)):
             self.sent.add(client)
             self.sent.headers.update((f"({n})", str(v)) for n, v in client.settings.items())
@@ -243,7 +244,7 @@ class ModelReading:
             self.sent.add_secret(repr(auth) if type(auth := value.get("auth")) is tuple else auth)
             if value.get("params"):
                 settings[name] = self.keyer.concealed(value["params"])
-        elif name in _PASSED_ON and type(value) is dict:
+        elif name in PASSED_ON and type(value) is dict:
             if kept := value and self._arguments(value):
                 settings[name] = kept
         elif (client := read_known(value)) and client.place:
@@ -313,7 +314,7 @@ class ModelReading:
 
     def _add_ambient(self, settings: dict[str, Any], ambient: Ambient) -> None:
         """Add what the model leaves to environment variables and to its SDK's globals."""
-        passed = (settings.get(name) for name in _PASSED_ON)
+        passed = (settings.get(name) for name in PASSED_ON)
         given = [*settings.values(), *(v for p in passed if type(p) is dict for v in p.values())]
         has_place = self.places or any(type(v) is str and _is_url(v) for v in given)
         if ambient.modules:
@@ -327,7 +328,8 @@ class ModelReading:
         else:
             places, keys = ambient.at_start()
         self.places.update(() if has_place else map(_as_url, places))
-        if not self.sent.secrets:
+        # A router may hold one provider's key, and look another's up.
+        if not (self._has_key if ambient.modules else self.sent.secrets):
             self.sent.add(keys)
 
     def _add_client(self, settings: dict[str, Any], client: Client) -> None:

@@ -1,5 +1,6 @@
 """Tells at C speed that a model is as it was, so that it need not be read again."""
 
+import sys
 import weakref
 from collections.abc import Callable
 from enum import Enum
@@ -12,7 +13,7 @@ from .._clients import Ambient, Search, read_known, state_of
 from .._flatten import SCALARS
 from .._keys import is_stock
 from ._classes import attributes
-from ._models import facts_of, may_be_client
+from ._models import PASSED_ON, facts_of, may_be_client
 
 T = TypeVar("T")
 
@@ -26,13 +27,14 @@ class _Snapshot:
     def __init__(self, model: object, terms: object) -> None:
         self.terms = terms
         self.reading: Any = None
+        self._imports = len(sys.modules)  # an SDK that is imported later has globals too
         self._model = weakref.ref(model, partial(_snapshots.pop, id(model)))
         state, facts = attributes(model), facts_of(type(model))
         self._live: list[Any] = []
         self._copies: list[Any] = []
         self._state = dict(state)
         self.is_whole = all(
-            self._watch(item, 0)
+            self._watch(item, 0, is_sorted=name in PASSED_ON and facts.inherits(name))
             for name, item in state.items()
             if not facts[name] or name.endswith(("client", "credentials"))
         )
@@ -41,7 +43,7 @@ class _Snapshot:
         if not self.is_whole:
             self._state, self._live, self._copies = {}, [], []
 
-    def _watch(self, value: Any, depth: int) -> bool:
+    def _watch(self, value: Any, depth: int, is_sorted: bool = False) -> bool:
         """Return False for a value that could change unseen."""
         kind = type(value)
         if depth and kind in (bool, int, float):  # `==` takes 1 for True
@@ -50,7 +52,9 @@ class _Snapshot:
             return True
         if isinstance(value, ModuleType) or (kind is tuple and not value):
             return True
-        if kind is dict and len(value) > 1:  # its order counts, which `==` ignores
+        if (
+            kind is dict and len(value) > 1 and not is_sorted
+        ):  # its order counts, which `==` ignores
             return False
         is_container = kind is dict or kind is list
         parts = [value] if is_container else _state_of(value)
@@ -70,7 +74,7 @@ class _Snapshot:
         state, known = attributes(model), self._state
         try:
             same = all(map(is_, state.values(), known.values())) and state == known
-            return same and self._live == self._copies
+            return same and self._live == self._copies and self._imports == len(sys.modules)
         except Exception:  # a new value's own `==`, such as an array's
             return False
 
