@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +43,8 @@ _HEADERS = frozenset(
 _HTTPX_ARGUMENTS = frozenset(
     {"client_args", "client_kwargs", "sync_client_kwargs", "async_client_kwargs"}
 )
-_PASSED_ON = frozenset({"model_kwargs", "additional_kwargs", "llm_kwargs"})
-_SPECIAL = _HEADERS | _HTTPX_ARGUMENTS | _PASSED_ON
+PASSED_ON = frozenset({"model_kwargs", "additional_kwargs", "llm_kwargs"})
+_SPECIAL = _HEADERS | _HTTPX_ARGUMENTS | PASSED_ON
 _MODEL_NAMES = ("model", "model_name", "model_id", "deployment_name")
 
 
@@ -66,6 +66,12 @@ class ClassFacts(dict[str, bool]):
     def __missing__(self, name: str) -> bool:
         neutral = self[name] = name == BINDING or is_neutral_attribute(self.kind, name)
         return neutral
+
+    def derives(self, name: str) -> bool:
+        """Say whether a provider's class builds an attribute from the others, on first use."""
+        owner = next((base for base in self.kind.__mro__ if name in vars(base)), object)
+        is_lazy = isinstance(vars(owner).get(name), cached_property)
+        return is_lazy and framework_of(owner.__module__) is not None
 
     def inherits(self, name: str) -> bool:
         """Say whether an attribute is the framework's, and not the user's."""
@@ -105,7 +111,7 @@ class ModelReading:
         self.reads_files = False
         self._clients: set[int] = set()
         self._searches: list[Search] = []
-        self._has_client = False
+        self._has_client = self._has_key = False
 
     def whole(self, model: object) -> object:
         """Key a model that is a part of something else."""
@@ -200,6 +206,7 @@ class ModelReading:
             self.sent.accounts.add(str(value))
         elif is_credential(name):
             self.sent.add_secret(value)
+            self._has_key |= name == "api_key" and bool(value)
         elif name.endswith("client") and (client := read_known(value)):
             self.sent.add(client)
             self.sent.headers.update((f"({n})", str(v)) for n, v in client.settings.items())
@@ -237,7 +244,7 @@ class ModelReading:
             self.sent.add_secret(repr(auth) if type(auth := value.get("auth")) is tuple else auth)
             if value.get("params"):
                 settings[name] = self.keyer.concealed(value["params"])
-        elif name in _PASSED_ON and type(value) is dict:
+        elif name in PASSED_ON and type(value) is dict:
             if kept := value and self._arguments(value):
                 settings[name] = kept
         elif (client := read_known(value)) and client.place:
@@ -275,7 +282,7 @@ class ModelReading:
                 raise
             if (search := Search(value)).is_client:
                 self._add_search(name, search)
-            else:
+            elif not self.facts.derives(name):
                 settings[name] = self._reader().named(name, value, 1)
 
     def _local(self, name: str, value: object) -> object:
@@ -291,7 +298,7 @@ class ModelReading:
             raise Uncacheable("unkeyable", f"in `{name}`, {search.unread} cannot be keyed")
         self._has_client = True
         self._searches.append(search)
-        self.places.update(map(_as_url, search.places))
+        self.places.update(map(_as_url, search.places or search.urls))
         self.sent.add(search.found).add(Client(hooks=search.code))
 
     def _add_details(self, settings: dict[str, Any]) -> None:
@@ -307,11 +314,12 @@ class ModelReading:
 
     def _add_ambient(self, settings: dict[str, Any], ambient: Ambient) -> None:
         """Add what the model leaves to environment variables and to its SDK's globals."""
-        passed = (settings.get(name) for name in _PASSED_ON)
+        passed = (settings.get(name) for name in PASSED_ON)
         given = [*settings.values(), *(v for p in passed if type(p) is dict for v in p.values())]
         has_place = self.places or any(type(v) is str and _is_url(v) for v in given)
         if ambient.modules:
             search, places, keys = ambient.read(_providers_in(settings))
+            search.urls.clear()  # such as that of a list of prices
             self._add_search(ambient.modules[0].__name__, search)
             self.places.update(filter(_is_url, (v for v in given if type(v) is str)))
             settings["(globals)"] = Keyer.digest(sorted(search.details))
@@ -320,7 +328,8 @@ class ModelReading:
         else:
             places, keys = ambient.at_start()
         self.places.update(() if has_place else map(_as_url, places))
-        if not self.sent.secrets:
+        # A router may hold one provider's key, and look another's up.
+        if not (self._has_key if ambient.modules else self.sent.secrets):
             self.sent.add(keys)
 
     def _add_client(self, settings: dict[str, Any], client: Client) -> None:
