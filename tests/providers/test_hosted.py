@@ -31,9 +31,9 @@ async def test_an_async_call_hits(case, way, provider, cache):
     assert paid(provider) == 1
 
 
-@pytest.mark.parametrize("case", [c for c in HOSTED if c.streams and not c.embeds], ids=str)
-def test_a_stream_is_replayed(case, provider, cache):
-    model = attach(case.build(provider.url), cache)
+@each([case for case in HOSTED if case.streams and not case.embeds])
+def test_a_stream_is_replayed(case, way, provider, cache):
+    model = attach(case.build(provider.url), cache, way)
     assert streamed(model) == streamed(model) == "This is answer number 1 of the provider."
 
 
@@ -92,6 +92,7 @@ def test_what_litellm_looks_up_at_each_call(case, way, provider, cache, monkeypa
             lambda: monkeypatch.setattr("litellm.api_key", "hush-3"),
             lambda: monkeypatch.setattr("litellm.headers", {"x-route": "a"}),
             lambda: monkeypatch.setattr("litellm.model_alias_map", {"openai/small": "openai/b"}),
+            lambda: monkeypatch.setattr("litellm.OpenAIConfig.max_tokens", 7),
         ]
         for count, change in enumerate(changes, 1):
             change()

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -78,11 +78,19 @@ class Ambient:
             keys.add_secret(found[name])
         return {keys.add_address(v) for n, v in found.items() if v and _ENDPOINT.fullmatch(n)}, keys
 
+    def _owners(self) -> Iterator[ModuleType | type]:
+        """Yield each module, and the classes in it that hold defaults, such as `OpenAIConfig`."""
+        for module in self.modules:
+            yield module
+            for name, value in [*vars(module).items()]:
+                if isinstance(value, type) and hasattr(value, "get_config") and name[0] != "_":
+                    yield value
+
     def _globals(self) -> dict[str, Any]:
         return {
-            f"{module.__name__}.{name}": value
-            for module in self.modules
-            for name, value in [*vars(module).items()]
+            f"{owner.__name__}.{name}": value
+            for owner in self._owners()
+            for name, value in [*vars(owner).items()]
             if value is not None and _is_setting(name) and _is_data(value)
         }
 
@@ -91,7 +99,7 @@ class Ambient:
         held = Search(self._globals()).state if self.modules else []
         if held is None:
             raise TypeError("a global could change unseen")
-        return [vars(os.environ)["_data"], *map(vars, self.modules), *held[1:]]
+        return [vars(os.environ)["_data"], *map(vars, self._owners()), *held[1:]]
 
 
 def _module_of(value: Any) -> str:

@@ -142,7 +142,10 @@ class CodeReader(Keyer):
             self._functions.append((function, self.within))
             self.types.update(_returned_by(function))
             # A model is shown a function's name, its docstring and its annotations.
-            shown = [function.__qualname__, function.__name__, function.__doc__, _hints(function)]
+            doc: object = function.__doc__
+            if is_installed(module):  # as bytes, so that semantic matching takes it for no task
+                doc = str(doc).encode(errors="replace")
+            shown = [function.__qualname__, function.__name__, doc, _hints(function)]
             return tagged("function", *shown, self.flatten(function.__code__))
         self.draw_on(module, function.__name__)
         parts = {name: vars(function).get(name) for name in ("__wrapped__", "registry")}
