@@ -12,11 +12,11 @@ from tiered_cache.adapter import (
     Binding,
     Call,
     Keyer,
+    Lookup,
     Marker,
     Options,
     Packed,
     Runtime,
-    Ticket,
     Uncacheable,
 )
 
@@ -59,7 +59,7 @@ class OpaqueStrings:
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         # So that an update which follows an invalidation is stamped as of its look-up.
-        self._misses: LRUCache[object, Ticket[Any]] = LRUCache(_REMEMBERED_MISSES)
+        self._misses: LRUCache[object, Lookup[Any]] = LRUCache(_REMEMBERED_MISSES)
         self._lock = threading.Lock()
 
     async def lookup(
@@ -67,11 +67,11 @@ class OpaqueStrings:
     ) -> Sequence[Generation] | None:
         options = self._binding.options()
         call = _OpaqueCall(prompt, llm_string, options)
-        await self._binding.engine.look_up(rt, ticket := Ticket(call), sees_failure=False)
-        if ticket.storable:
+        await self._binding.engine.look_up(rt, lookup := Lookup(call), sees_failure=False)
+        if lookup.storable:
             with self._lock:
-                self._misses.setdefault((prompt, llm_string, options), ticket)
-        return ticket.reply if ticket.hit else None
+                self._misses.setdefault((prompt, llm_string, options), lookup)
+        return lookup.reply if lookup.hit else None
 
     async def update(
         self, rt: Runtime, prompt: str, llm_string: str, generations: Sequence[Generation]
@@ -80,9 +80,9 @@ class OpaqueStrings:
         if options.mode == "bypass" or _doubt(prompt, llm_string):
             return
         with self._lock:
-            ticket = self._misses.pop((prompt, llm_string, options), None)
-        if ticket is None:
+            lookup = self._misses.pop((prompt, llm_string, options), None)
+        if lookup is None:
             call = _OpaqueCall(prompt, llm_string, options.merged({"mode": "refresh"}))
-            await engine.look_up(rt, ticket := Ticket(call), sees_failure=False)
-            ticket.replaces = False  # or each update would rewrite the ledger
-        await engine.store(rt, [(ticket, generations)])
+            await engine.look_up(rt, lookup := Lookup(call), sees_failure=False)
+            lookup.replaces = False  # or each update would rewrite the ledger
+        await engine.store(rt, [(lookup, generations)])

@@ -4,14 +4,13 @@ from typing import TYPE_CHECKING
 
 from ._blocks import options
 from ._cache import Cache
+from ._configuration import Resilience
+from ._engine.explain import Explanation
 from ._errors import CacheMiss, ConfigurationError, InvalidationError, TierError
 from ._events import Event
-from ._explain import Explanation
-from ._keys import Request
+from ._metrics.stats import Stats
 from ._options import SHARED
-from ._policy import Policy
-from ._settings import Resilience
-from ._stats import Stats
+from ._policy import Policy, Request
 from .tiers import DiskTier, GCSTier, MemoryTier, RedisTier, Tier
 
 if TYPE_CHECKING:

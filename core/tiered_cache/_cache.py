@@ -9,26 +9,26 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
-from . import _checks, _upkeep
-from ._call import Call
-from ._engine import Engine
-from ._environment import keywords_from_environment
+from . import _checks
+from ._admin import upkeep
+from ._admin.warming import Preload, run_ahead
+from ._concurrency.runtime import ASYNCIO, BLOCKING, as_async, drive
+from ._concurrency.workers import Workers
+from ._configuration import Lifetime, Resilience, Settings, keywords_from_environment
+from ._engine.call import Call
+from ._engine.engine import Engine
+from ._engine.explain import Explanation, explain
 from ._errors import ConfigurationError
 from ._events import Events, Listener
-from ._explain import Explanation, explain
-from ._frameworks import ambient_options
-from ._functions import FunctionCall, Memoized, MemoizedCall
+from ._functions.calls import FunctionCall, Memoized, MemoizedCall
+from ._keys.frameworks import ambient_options
+from ._keys.recast import BINDING
+from ._metrics.savings import Prices
+from ._metrics.stats import Stats, Tally
 from ._options import Options
 from ._policy import Policy
-from ._reading._recast import BINDING
-from ._runtime import ASYNCIO, BLOCKING, as_async, drive
-from ._savings import Prices
-from ._sealing import Secret, seals_for
-from ._settings import Lifetime, Resilience, Settings
-from ._stats import Stats, Tally
-from ._values import classes_in, type_hints
-from ._warming import Preload, run_ahead
-from ._workers import Workers
+from ._storage.codec import classes_in, type_hints
+from ._storage.encryption import Secret, seals_for
 from .tiers import DiskTier, GCSTier, MemoryTier, RedisTier, Tier
 
 if TYPE_CHECKING:
@@ -213,7 +213,7 @@ class Cache:
         Raises:
             InvalidationError: It could not be made durable.
         """
-        self._invalidate(_upkeep.labels_for(tag, tenant, key), wait)
+        self._invalidate(upkeep.labels_for(tag, tenant, key), wait)
 
     def clear(self, *, wait: bool = False) -> None:
         """End every answer in this namespace. `purge` then frees their space."""
@@ -226,9 +226,9 @@ class Cache:
 
         Returns how many were erased. `progress` gets the size of each batch that is read.
         """
-        labels = [] if tenant is None else _upkeep.labels_for(None, tenant, None)
+        labels = [] if tenant is None else upkeep.labels_for(None, tenant, None)
         self._invalidate(labels, wait=bool(labels))  # also proves that the ledger is current
-        return _upkeep.purge(self._engine, labels[0] if labels else None, progress)
+        return upkeep.purge(self._engine, labels[0] if labels else None, progress)
 
     def _invalidate(self, labels: list[int] | None, wait: bool) -> None:
         self._engine.keeper.invalidate(labels)
@@ -251,15 +251,17 @@ class Cache:
 
     def stats(self) -> Stats:
         """Return what this object has done so far."""
-        links = self._engine.stack.links
-        return self._tally.snapshot({link.name: link.breaker.state for link in links})
+        guarded_tiers = self._engine.stack.guarded_tiers
+        return self._tally.snapshot(
+            {guarded.name: guarded.breaker.state for guarded in guarded_tiers}
+        )
 
     def close(self) -> None:
         """Close the connections that the tiers opened. No answer is left to flush."""
-        self._engine.heat.close()
-        for link in self._engine.stack.links:
-            link.breaker.reset()
-            link.tier.close()
+        self._engine.popularity.close()
+        for guarded in self._engine.stack.guarded_tiers:
+            guarded.breaker.reset()
+            guarded.tier.close()
 
     async def ainvalidate(self, **what: Any) -> None:
         await self._off_the_loop(self.invalidate, **what)

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from cachetools import TTLCache
 from msgspec import Struct
 
-from . import _forks
+from ._concurrency import forks
 
 logger = logging.getLogger("tiered_cache")
 
@@ -64,7 +64,7 @@ class Events:
         self.listeners = tuple(listeners)
         self._said: TTLCache[str, None] = TTLCache(_REMEMBERED_LINES, _QUIET_SECONDS)
         self.after_fork()
-        _forks.watch(self)
+        forks.watch(self)
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()

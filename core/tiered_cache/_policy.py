@@ -1,15 +1,16 @@
-"""Which requests and replies are cached. No I/O."""
+"""A request, and which requests and replies are cached. No I/O."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from . import _checks
-from ._entry import LARGEST_BODY
 from ._errors import ConfigurationError, Uncacheable
-from ._keys import Request
-from ._replies import searches
+from ._providers.replies import searches
+from ._storage.entry import LARGEST_BODY
 
 # Dicts whose content providers pass on as settings.
 _NESTED_SETTINGS = (
@@ -57,6 +58,24 @@ _CALLER_RUN_TYPE = re.compile(
 _CALLER_RUN_FIELDS = frozenset(
     {"name", "function", "function_declarations", "functionDeclarations", "toolSpec", "cachePoint"}
 )
+
+
+class Request(Struct, frozen=True, gc=False):
+    """All that decides an answer, as plain data.
+
+    Attributes:
+        kind: The sort of call, such as `chat`, `completion` or `function`.
+        source: The class or function that answers.
+        model: The model's name, for statistics. The key takes it from `settings`.
+        settings: The model's settings and the call's arguments, by name.
+        input: The messages, prompt or arguments.
+    """
+
+    kind: str
+    source: Any
+    model: str
+    settings: dict[str, Any]
+    input: Any
 
 
 @dataclass(frozen=True, kw_only=True)

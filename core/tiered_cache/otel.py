@@ -4,10 +4,10 @@ import threading
 import time
 from collections.abc import Iterator
 
-from . import _forks
+from ._concurrency import forks
 from ._errors import require
 from ._events import Event
-from ._savings import OTHER, Prices, Savings
+from ._metrics.savings import OTHER, Prices, Savings
 
 require("opentelemetry.metrics", "otel")
 
@@ -45,7 +45,7 @@ class Telemetry:
         self._models: set[str] = set()
         self._breakers: dict[str, str] = {}
         self.after_fork()
-        _forks.watch(self)
+        forks.watch(self)
 
         meter = metrics.get_meter("tiered_cache", meter_provider=meter_provider)
 

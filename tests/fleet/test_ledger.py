@@ -4,7 +4,7 @@ import pytest
 
 from support.doubles import DictTier, stored
 from tiered_cache import Cache, MemoryTier, Resilience
-from tiered_cache._ledger import MAX_MARKS
+from tiered_cache._invalidation.ledger import MAX_MARKS
 
 LEDGER = "tiered-cache/default/ledger"
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.doubles import entries_in, stored
 from tiered_cache import InvalidationError
-from tiered_cache._ledger import label
+from tiered_cache._invalidation.ledger import label
 
 
 def test_a_reader_of_the_tiers_learns_no_answer_tenant_tag_or_request(instance, redis):

@@ -12,7 +12,7 @@ import pytest
 
 from support.doubles import Clock, DictTier
 from tiered_cache import Cache, InvalidationError, MemoryTier, Resilience, options
-from tiered_cache._ledger import Ledger
+from tiered_cache._invalidation.ledger import Ledger
 
 TTL, GRACE, SPREAD = 400, 30, 5
 LAYOUTS = ["redis", "gcs", "redis gcs", "disk redis", "disk redis gcs"]

@@ -13,7 +13,7 @@ from langchain_tiered_cache import cached, explain
 from support.models import chat_model
 from support.processes import in_new_process
 from tiered_cache import Cache, Policy
-from tiered_cache._clients import find_client
+from tiered_cache._providers.clients import find_client
 
 SDK = """
 import httpx

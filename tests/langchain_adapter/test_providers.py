@@ -11,7 +11,7 @@ from langchain_tiered_cache import explain
 from support.models import LANGCHAIN, LEGACY, chat_model, legacy_llm
 from support.provider import Reply
 from tiered_cache import Cache, Policy
-from tiered_cache._reading._neutral import overriding_arguments
+from tiered_cache._providers.neutral import overriding_arguments
 
 each_provider = pytest.mark.parametrize("name", LANGCHAIN)
 

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from tiered_cache import Cache, ConfigurationError, MemoryTier, RedisTier, _heat, options
+from tiered_cache import Cache, ConfigurationError, MemoryTier, RedisTier, options
+from tiered_cache._storage import popularity
 
 HOUR = 3600
 
@@ -88,7 +89,7 @@ def test_a_stay_is_never_cut(redis, model):
 
 
 async def test_counts_are_shared_without_close_and_off_the_loop(fleet, redis, model, monkeypatch):
-    monkeypatch.setattr(_heat, "SHARE_SECONDS", 0.05)
+    monkeypatch.setattr(popularity, "SHARE_SECONDS", 0.05)
     writers = set()
 
     class Watched(RedisTier):

@@ -20,7 +20,7 @@ from support.doubles import entries_in
 from support.models import chat_model
 from support.provider import Reply
 from tiered_cache import Cache, MemoryTier, options
-from tiered_cache._entry import Envelope
+from tiered_cache._storage.entry import Envelope
 
 DOCS = {"name": "docs", "ttl": 60}
 SECRET = "what my doctor said"

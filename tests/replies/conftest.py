@@ -5,7 +5,7 @@ import operator
 import pytest
 
 from support.doubles import entries_in
-from tiered_cache._entry import Envelope
+from tiered_cache._storage.entry import Envelope
 
 
 @pytest.fixture(params=["sync", "async"])

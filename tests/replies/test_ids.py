@@ -22,7 +22,7 @@ from support.models import chat_model, index_llm
 from support.provider import Reply
 from support.sdks import SDKS, dumped
 from tiered_cache import Cache, Policy
-from tiered_cache._ids import fresh_id
+from tiered_cache._storage.ids import fresh_id
 
 DOCS = {"name": "docs", "ttl": 60}
 WEATHER = ("weather", {"city": "Oslo"})

@@ -1,22 +1,23 @@
 """What the framework adapters are built from. Applications do not need it."""
 
 from .._blocks import Tenants, current_options, keeping_options, using
-from .._call import MARKER, Call, Marker, Packed
+from .._concurrency.runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
+from .._engine.call import Call
+from .._engine.lookup import Lookup
+from .._engine.receipts import Receipt, collecting
+from .._engine.runs import Delivery, RunLog
 from .._errors import Uncacheable, require
-from .._frameworks import Framework, Holdings, Role
-from .._ids import alias_id, original_id
-from .._keys import Keyer, by_name, file_digest, tagged
-from .._media import content_at, contents_in
+from .._keys.canonical import Keyer, by_name, file_digest, tagged
+from .._keys.frameworks import Framework, Holdings, Role
+from .._keys.media import content_at, contents_in
+from .._keys.objects import Flat, Reader
+from .._keys.recast import BINDING, Recast, harmless_copy, plain, recast
 from .._options import OPTION_NAMES, Options
-from .._reading._objects import Flat, Reader
-from .._reading._recast import BINDING, Recast, harmless_copy, plain, recast
-from .._receipts import Receipt, collecting
-from .._replies import check_not_empty, check_reply, endings, is_response, usage_in
-from .._runs import Delivery, RunLog
-from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
-from .._scrubber import Scrubber
-from .._ticket import Ticket
-from .._values import Owned, assemble
+from .._providers.replies import check_not_empty, check_reply, endings, is_response, usage_in
+from .._providers.scrubber import Scrubber
+from .._storage.codec import Owned, assemble
+from .._storage.ids import alias_id, original_id
+from .._storage.packed import MARKER, Marker, Packed
 from ._binding import Binding, binding_of
 from ._documents import Documents
 from ._embeddings import Embedding, Vector
@@ -44,6 +45,7 @@ __all__ = [
     "Framework",
     "Holdings",
     "Keyer",
+    "Lookup",
     "Marker",
     "ModelCall",
     "Observer",
@@ -61,7 +63,6 @@ __all__ = [
     "Scrubber",
     "StreamCall",
     "Tenants",
-    "Ticket",
     "Uncacheable",
     "Vector",
     "alias_id",

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from .. import _checks
 from .._cache import Cache, engine_of
-from .._call import Call
+from .._concurrency.runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
+from .._engine.call import Call
+from .._engine.explain import Explanation, explain
 from .._errors import ConfigurationError
-from .._explain import Explanation, explain
-from .._frameworks import ambient_options, frameworks
+from .._keys.dependencies import Dependencies
+from .._keys.frameworks import ambient_options, frameworks
+from .._keys.recast import BINDING
 from .._options import Options
-from .._reading._dependencies import Dependencies
-from .._reading._recast import BINDING
-from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
 from . import _streams
 from ._streams import StreamCall
 

@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from .._call import Call, Marker, Packed
+from .._concurrency.runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
+from .._engine.call import Call
 from .._errors import Uncacheable
-from .._flatten import class_path
-from .._keys import Keyer, Request
-from .._policy import Policy
-from .._runtime import ASYNCIO, BLOCKING, Runtime, as_async, drive
-from .._stack import batches
+from .._keys.canonical import Keyer
+from .._policy import Policy, Request
+from .._storage.flatten import class_path
+from .._storage.packed import Marker, Packed
+from .._storage.stack import batches
 from ._binding import Binding
 from ._models import ModelCall
 

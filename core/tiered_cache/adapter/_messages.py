@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._ids import original_id
 from .._policy import Policy
+from .._storage.ids import original_id
 
 
 class CallIds:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+from .._engine.surveyed_call import SurveyedCall
 from .._errors import Uncacheable
-from .._keys import Keyer, Request
+from .._keys.canonical import Keyer
+from .._keys.models import ModelReading, NeedsReader
+from .._keys.objects import Reader
+from .._keys.snapshots import remembered
 from .._options import Options
-from .._policy import Policy
-from .._reading._models import ModelReading, NeedsReader
-from .._reading._objects import Reader
-from .._reading._snapshots import remembered
-from .._reading._survey import SurveyedCall
+from .._policy import Policy, Request
 from ._binding import Binding
 
 T = TypeVar("T")

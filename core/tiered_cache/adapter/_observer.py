@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._errors import Uncacheable
-from .._replies import check_reply
+from .._providers.replies import check_reply
 
 
 class Observer:

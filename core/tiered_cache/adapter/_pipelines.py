@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
-from .._keys import Keyer, Request
+from .._engine.surveyed_call import SurveyedCall
+from .._keys.canonical import Keyer
+from .._keys.objects import Reader
 from .._options import Options
-from .._policy import Policy
-from .._reading._objects import Reader
-from .._reading._survey import SurveyedCall
+from .._policy import Policy, Request
 from ._binding import Binding
 from ._repeats import SampledCall
 

@@ -4,10 +4,9 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from .._call import Call
-from .._keys import Request
-from .._policy import is_deterministic
-from .._runs import RunLog
+from .._engine.call import Call
+from .._engine.runs import RunLog
+from .._policy import Request, is_deterministic
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from .._call import Call
-from .._engine import Engine
-from .._flights import NoAnswer
-from .._receipts import collecting
-from .._runtime import ASYNCIO, BLOCKING, Runtime, drive
-from .._ticket import Ticket
+from .._concurrency.runtime import ASYNCIO, BLOCKING, Runtime, drive
+from .._engine.call import Call
+from .._engine.engine import Engine
+from .._engine.flights import NoAnswer
+from .._engine.lookup import Lookup
+from .._engine.receipts import collecting
 
 T = TypeVar("T")
 C = TypeVar("C")
@@ -54,9 +54,9 @@ class StreamCall(Call[T], Generic[T, C]):
 class Relay(Generic[T, C]):
     """Takes a miss from its first chunk to its entry."""
 
-    def __init__(self, engine: Engine, ticket: Ticket[T], call: StreamCall[T, C]) -> None:
+    def __init__(self, engine: Engine, lookup: Lookup[T], call: StreamCall[T, C]) -> None:
         self._engine = engine
-        self._ticket = ticket
+        self._lookup = lookup
         self._call = call
         self._started = False
         self._note_pause(time.monotonic())
@@ -76,9 +76,9 @@ class Relay(Generic[T, C]):
         except Exception:
             if not drive(self._falls_back(BLOCKING)):
                 raise
-            yield from self._call.replay(self._ticket.reply)
+            yield from self._call.replay(self._lookup.reply)
         finally:
-            self._ticket.abandon()
+            self._lookup.abandon()
             if hasattr(live, "close"):
                 live.close()
 
@@ -98,22 +98,22 @@ class Relay(Generic[T, C]):
         except Exception:
             if not await self._falls_back(ASYNCIO):
                 raise
-            for chunk in self._call.replay(self._ticket.reply):
+            for chunk in self._call.replay(self._lookup.reply):
                 yield chunk
         finally:
-            self._ticket.abandon()
+            self._lookup.abandon()
             if hasattr(live, "aclose"):
                 await live.aclose()
 
     @contextlib.contextmanager
     def _step(self) -> Iterator[None]:
         self._note_pause(None)
-        with collecting(self._ticket.sources), self._call.watching():
+        with collecting(self._lookup.sources), self._call.watching():
             yield
 
     def _noted(self, chunk: C) -> C:
         self._started = True
-        if self._ticket.storable:
+        if self._lookup.storable:
             try:
                 self._call.record(chunk)
             except Exception as error:
@@ -122,47 +122,47 @@ class Relay(Generic[T, C]):
         return chunk
 
     def _note_pause(self, since: float | None) -> None:
-        if self._ticket.flight:
-            self._ticket.flight.paused_at = since
+        if self._lookup.flight:
+            self._lookup.flight.paused_at = since
 
     async def _store(self, rt: Runtime) -> None:
-        if self._ticket.storable:
+        if self._lookup.storable:
             try:
                 reply = self._call.recorded()
             except Exception as error:
                 self._give_up(error)
             else:
-                await self._engine.store(rt, [(self._ticket, reply)])
+                await self._engine.store(rt, [(self._lookup, reply)])
 
     def _give_up(self, error: Exception) -> None:
-        self._ticket.storable = False
-        self._engine.not_stored(error, self._ticket.request)
-        if self._ticket.flight:
-            self._ticket.flight.land(NoAnswer.GO_ALONE)
+        self._lookup.storable = False
+        self._engine.not_stored(error, self._lookup.request)
+        if self._lookup.flight:
+            self._lookup.flight.land(NoAnswer.GO_ALONE)
 
     async def _falls_back(self, rt: Runtime) -> bool:
-        return not self._started and await self._engine.fall_back(rt, self._ticket)
+        return not self._started and await self._engine.fall_back(rt, self._lookup)
 
 
 def stream(
     engine: Engine, call: StreamCall[T, C], source: Callable[[], Iterable[C]]
 ) -> Iterator[C]:
-    with Ticket(call) as ticket:
-        drive(engine.look_up(BLOCKING, ticket))
-        relay = None if ticket.hit else Relay(engine, ticket, call)
-        yield from relay.chunks(source) if relay else call.replay(ticket.reply)
+    with Lookup(call) as lookup:
+        drive(engine.look_up(BLOCKING, lookup))
+        relay = None if lookup.hit else Relay(engine, lookup, call)
+        yield from relay.chunks(source) if relay else call.replay(lookup.reply)
 
 
 async def astream(
     engine: Engine, call: StreamCall[T, C], source: Callable[[], Any]
 ) -> AsyncIterator[C]:
-    with Ticket(call) as ticket:
-        await engine.look_up(ASYNCIO, ticket)
-        if ticket.hit:
-            for chunk in call.replay(ticket.reply):
+    with Lookup(call) as lookup:
+        await engine.look_up(ASYNCIO, lookup)
+        if lookup.hit:
+            for chunk in call.replay(lookup.reply):
                 yield chunk
             return
-        async with contextlib.aclosing(Relay(engine, ticket, call).achunks(source)) as chunks:  # type: ignore[type-var]
+        async with contextlib.aclosing(Relay(engine, lookup, call).achunks(source)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
                 yield chunk
 
@@ -183,12 +183,12 @@ async def open_stream(
         return [await compute()]
 
     with contextlib.ExitStack() as stack:
-        await engine.look_up(rt, ticket := stack.enter_context(Ticket(call)))
-        made = [] if ticket.hit else await engine.compute(rt, [ticket], compute_one)
-        if not made or (live := chunks_in(ticket.reply)) is None:
+        await engine.look_up(rt, lookup := stack.enter_context(Lookup(call)))
+        made = [] if lookup.hit else await engine.compute(rt, [lookup], compute_one)
+        if not made or (live := chunks_in(lookup.reply)) is None:
             await engine.store(rt, made)
-            return ticket.reply, None
-        relay = Relay(engine, ticket, call)
+            return lookup.reply, None
+        relay = Relay(engine, lookup, call)
         chunks = (relay.achunks if hasattr(live, "__aiter__") else relay.chunks)(lambda: live)
         weakref.finalize(chunks, stack.pop_all().close)  # even if it is never read
-        return ticket.reply, chunks
+        return lookup.reply, chunks

@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from .._blocks import keeping_options
-from .._reading._classes import framework_of
+from .._keys.classes import framework_of
 
 Wrapper = Callable[[Any], Callable[..., Any]]
 

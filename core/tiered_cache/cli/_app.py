@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .. import _upkeep
-from .._environment import parse_duration
+from .._admin import upkeep
+from .._admin.warming import Preload
+from .._configuration import parse_duration
 from .._errors import ConfigurationError, TierError
 from .._events import logger
-from .._warming import Preload
 from . import _demo, _doctor, _estimate, _inventory, _transfer
 from ._output import Report, counted, progress, show, tell
 from ._target import Target
@@ -113,7 +113,7 @@ def invalidate(
     """End the answers with a tag, or those of a tenant."""
     if not tag and tenant is None:
         raise ConfigurationError("Give --tag, --tenant or both. `clear` ends everything.")
-    _upkeep.labels_for(tag or None, tenant, None)  # a bad name is refused before the question
+    upkeep.labels_for(tag or None, tenant, None)  # a bad name is refused before the question
     which = f" tagged {' or '.join(map(repr, tag))}" if tag else ""
     which += "" if tenant is None else f" of tenant {tenant!r}"
     _confirm(target, f"End the answers{which} in {target}?", yes)
@@ -140,7 +140,7 @@ def purge(
     """Erase the entries that have expired or were invalidated."""
     which = "the ended entries" if tenant is None else f"every entry of tenant {tenant!r}"
     ledger = target.ledger()
-    if ledger and (absent := ledger.holders - {link.name for link in target.links}):
+    if ledger and (absent := ledger.holders - {guarded.name for guarded in target.guarded_tiers}):
         tell(f"Not named, and so not erased: {', '.join(sorted(absent))}.", "yellow")
     _confirm(target, f"Erase {which} in {target}?", yes)
     with progress("Erasing") as advance:
@@ -156,7 +156,7 @@ def warm(
     within: Annotated[str, Option(metavar="TIME", help="Stop after it, such as 30s.")] = "none",
 ) -> Report:
     """Fill the faster tiers from the slower ones, hottest entries first."""
-    if len(target.links) < 2:
+    if len(target.guarded_tiers) < 2:
         raise ConfigurationError("warm needs two tiers or more, such as --redis and --gcs.")
     preload = Preload(target.engine, parse_duration("--within", within), limit)
     if target.ledger():
@@ -175,7 +175,7 @@ def export(
     tenant: Annotated[Text, Option(help="Only this tenant's answers.")] = None,
 ) -> Report:
     """Write the live answers to a portable file."""
-    chosen = _upkeep.labels_for(tag or None, tenant, None) if tag or tenant is not None else []
+    chosen = upkeep.labels_for(tag or None, tenant, None) if tag or tenant is not None else []
     return _transfer.export(target, file, set(chosen))
 
 

@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 from .._cache import Cache, engine_of
 from .._errors import ConfigurationError, TierError
 from .._events import Event, logger
-from .._stack import batches
-from .._tables import Table, duration
+from .._metrics.tables import Table, duration
+from .._storage.stack import batches
 from ._demo_parts import CREDIT, QUESTIONS, STAND_IN_SECONDS, Library, Responder
 from ._output import Report, progress, tell
 
@@ -45,8 +45,8 @@ def run(base_url: str | None, model: str | None, redis: str | None, gcs: str | N
             "model": [model or "stand-in", base_url],
         }
         with Cache(namespace=job["namespace"], **job["places"]) as cache:
-            for link in engine_of(cache).stack.links:
-                link.call(lambda: link.tier.head(engine_of(cache).root), patience=4)  # noqa: B023
+            for guarded in engine_of(cache).stack.guarded_tiers:
+                guarded.call(lambda: guarded.tier.head(engine_of(cache).root), patience=4)  # noqa: B023
             try:
                 with progress("Running the demo", total=3) as advance:
                     rows = _passes(job, job["places"], ["cold", "again"], lambda: advance(1))

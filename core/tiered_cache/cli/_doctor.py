@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from .._errors import ConfigurationError, TierError
-from .._link import Link
-from .._tables import Table, duration
+from .._metrics.tables import Table, duration
+from .._providers.credentials import without_passwords
+from .._storage.guarded_tier import GuardedTier
 from ..tiers import GCSTier, Item, RedisTier
-from ._output import Report, without_passwords
+from ._output import Report
 from ._target import Target
 
 _READS = 5
@@ -36,9 +37,13 @@ class Finding(NamedTuple):
 
 
 def examine(target: Target) -> Report:
-    found = [(link.name, finding) for link in target.links for finding in _of_tier(target, link)]
+    found = [
+        (guarded.name, finding)
+        for guarded in target.guarded_tiers
+        for finding in _of_tier(target, guarded)
+    ]
     if all(finding.status != "failed" for _, finding in found):
-        found.append((target.links[-1].name, _namespace(target)))
+        found.append((target.guarded_tiers[-1].name, _namespace(target)))
     found = [(tier, f._replace(detail=without_passwords(f.detail))) for tier, f in found]
     ok = all(finding.status != "failed" for _, finding in found)
     table = Table(["Tier", "Check", "Result", "Detail"], [(tier, *f[:3]) for tier, f in found])
@@ -47,13 +52,13 @@ def examine(target: Target) -> Report:
     return Report({"ok": ok, "checks": checks}, [table, *mends], ok)
 
 
-def _of_tier(target: Target, link: Link) -> Iterator[Finding]:
-    tier, key = link.tier, f"{target.engine.root}doctor/{os.urandom(8).hex()}"
+def _of_tier(target: Target, guarded: GuardedTier) -> Iterator[Finding]:
+    tier, key = guarded.tier, f"{target.engine.root}doctor/{os.urandom(8).hex()}"
     try:
-        link.call(lambda: tier.get_many([key]), patience=4)
-        latency = statistics.median(_timed(link, key) for _ in range(_READS))
+        guarded.call(lambda: tier.get_many([key]), patience=4)
+        latency = statistics.median(_timed(guarded, key) for _ in range(_READS))
     except TierError:
-        yield Finding("reach", "failed", link.last_error, _REACH_MENDS[link.name])
+        yield Finding("reach", "failed", guarded.last_error, _REACH_MENDS[guarded.name])
         return
     yield Finding("reach", "ok", "it answers")
     detail = f"a read takes {duration(latency)}, and the timeout is {duration(tier.timeout)}"
@@ -62,21 +67,21 @@ def _of_tier(target: Target, link: Link) -> Iterator[Finding]:
     else:
         mend = f"Run in the tier's region, or raise {type(tier).__name__}(timeout=...)."
         yield Finding("latency", "warning", detail, mend)
-    yield _permissions(link, key)
+    yield _permissions(guarded, key)
     if isinstance(tier, RedisTier):
-        yield _eviction(tier, holds_ledger=link is target.links[-1])
+        yield _eviction(tier, holds_ledger=guarded is target.guarded_tiers[-1])
     elif isinstance(tier, GCSTier):
         yield from _bucket(tier, tier.prefix + target.engine.root)
 
 
-def _timed(link: Link, key: str) -> float:
+def _timed(guarded: GuardedTier, key: str) -> float:
     started = time.perf_counter()
-    link.call(lambda: link.tier.get_many([key]), patience=4)
+    guarded.call(lambda: guarded.tier.get_many([key]), patience=4)
     return time.perf_counter() - started
 
 
-def _permissions(link: Link, key: str) -> Finding:
-    tier, value = link.tier, os.urandom(16)
+def _permissions(guarded: GuardedTier, key: str) -> Finding:
+    tier, value = guarded.tier, os.urandom(16)
     steps: dict[str, Callable[[], object]] = {
         "write": lambda: tier.set_many([Item(key, value, ttl=60)]),
         "read": lambda: tier.get_many([key]),
@@ -86,13 +91,13 @@ def _permissions(link: Link, key: str) -> Finding:
     }
     for step, attempt in steps.items():
         try:
-            result = link.call(attempt, patience=4)
+            result = guarded.call(attempt, patience=4)
             problem = "another value came back" if step == "read" and result != [value] else ""
         except TierError:
-            problem = link.last_error
+            problem = guarded.last_error
         if problem:
             detail = f"cannot {step}: {problem}"
-            return Finding("permissions", "failed", detail, _PERMISSION_MENDS[link.name])
+            return Finding("permissions", "failed", detail, _PERMISSION_MENDS[guarded.name])
     return Finding("permissions", "ok", ", ".join(steps))
 
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._environment import parse_duration
+from .._configuration import parse_duration
 from .._errors import ConfigurationError
-from .._savings import Prices, Savings, total_cost
-from .._tables import Share, Table, dollars, duration
+from .._metrics.savings import Prices, Savings, total_cost
+from .._metrics.tables import Share, Table, dollars, duration
 from ._output import Report, counted, progress
 from ._request_log import BadLine, Logged, read_line
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from .. import _upkeep
-from .._ledger import Ledger
-from .._link import Link
-from .._tables import Table
-from .._validity import validity
+from .._admin import upkeep
+from .._invalidation.ledger import Ledger
+from .._invalidation.validity import validity
+from .._metrics.tables import Table
+from .._storage.guarded_tier import GuardedTier
 from ._output import Report, progress
 from ._target import Target
 
@@ -19,7 +19,7 @@ _STATES = ("live", "expired", "invalidated", "unreadable")
 
 def take(target: Target) -> Report:
     ledger = target.ledger() or Ledger(b"")
-    tiers = {link.name: _of_tier(target, link, ledger) for link in target.links}
+    tiers = {guarded.name: _of_tier(target, guarded, ledger) for guarded in target.guarded_tiers}
     totals = [
         [name, *(tier[state] for state in _STATES), decimal(tier["bytes"])]
         for name, tier in tiers.items()
@@ -39,12 +39,12 @@ def take(target: Target) -> Report:
     return Report({"namespace": target.namespace, "tiers": tiers}, parts)
 
 
-def _of_tier(target: Target, link: Link, ledger: Ledger) -> dict[str, Any]:
+def _of_tier(target: Target, guarded: GuardedTier, ledger: Ledger) -> dict[str, Any]:
     counts = Counter(dict.fromkeys((*_STATES, "bytes"), 0))
     models: dict[str, dict[str, Any]] = {}
     now = target.engine.clock()
-    with progress(f"Reading {link.name}") as advance:
-        for page in _upkeep.pages(target.engine, link):
+    with progress(f"Reading {guarded.name}") as advance:
+        for page in upkeep.pages(target.engine, guarded):
             for found in page.values():
                 if found is None:
                     counts["unreadable"] += 1

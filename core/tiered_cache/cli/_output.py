@@ -1,7 +1,6 @@
 """All that the commands print. Results go to stdout, and everything else to stderr."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,9 +10,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from .._tables import Table, printable
-
-_PASSWORD = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)[^&\s]+|(?<![^\s'\"(=]):\S+(?=@)")
+from .._metrics.tables import Table, printable
+from .._providers.credentials import without_passwords
 
 
 class Report(NamedTuple):
@@ -22,10 +20,6 @@ class Report(NamedTuple):
     data: dict[str, Any]
     parts: Sequence[Table | str]
     ok: bool = True
-
-
-def without_passwords(text: str) -> str:
-    return _PASSWORD.sub("***", text)
 
 
 def show(report: Report, as_json: bool) -> None:

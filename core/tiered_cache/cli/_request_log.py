@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from .._errors import Uncacheable
-from .._functions import function_request
-from .._keys import Keyer, by_name, request_key
+from .._functions.calls import function_request
+from .._keys.canonical import Keyer, by_name, request_key
 from .._policy import Policy
-from .._reading._neutral import is_neutral_argument
-from .._replies import usage_in
+from .._providers.neutral import is_neutral_argument
+from .._providers.replies import usage_in
 
 _TIMES = ("time", "timestamp", "created", "created_at", "ts", "@timestamp")
 _INPUTS = ("messages", "prompt", "input")

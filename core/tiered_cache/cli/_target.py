@@ -5,10 +5,10 @@ from collections import Counter
 from typing import Any
 
 from .._cache import Cache, engine_of
-from .._environment import keywords_from_environment
+from .._configuration import keywords_from_environment
 from .._errors import ConfigurationError, TierError
 from .._events import Event
-from .._ledger import Ledger
+from .._invalidation.ledger import Ledger
 from ..tiers import DiskTier, GCSTier, RedisTier
 
 _TIERS = {"disk": DiskTier, "redis": RedisTier, "gcs": GCSTier}
@@ -38,12 +38,13 @@ class Target:
         tiers = [_TIERS[name](place) for name, place in places.items()]
         self.cache = Cache(tiers=tiers, listeners=[self._listen], **keywords)
         self.engine = engine_of(self.cache)
-        self.heat = self.engine.heat
-        self.links = self.engine.stack.links
+        self.popularity = self.engine.popularity
+        self.guarded_tiers = self.engine.stack.guarded_tiers
         self.namespace = self.engine.settings.namespace
 
     def __str__(self) -> str:
-        return f"namespace {self.namespace!r} ({', '.join(link.name for link in self.links)})"
+        names = ", ".join(guarded.name for guarded in self.guarded_tiers)
+        return f"namespace {self.namespace!r} ({names})"
 
     def _listen(self, event: Event) -> None:
         if event.type == "error":
@@ -53,12 +54,12 @@ class Target:
 
     def check_tiers(self, each_wrote: int = 0) -> None:
         """Raise if a tier has failed. The engine carries on without one; a command must not."""
-        failed = [link for link in self.links if link.name in self._failed]
+        failed = [guarded for guarded in self.guarded_tiers if guarded.name in self._failed]
         if failed:
             raise TierError("; ".join(f"the {x.name} tier failed: {x.last_error}" for x in failed))
-        for link in self.links:
-            if self._written[link.name] < each_wrote:
-                raise TierError(f"the {link.name} tier is overloaded. Repeat the command.")
+        for guarded in self.guarded_tiers:
+            if self._written[guarded.name] < each_wrote:
+                raise TierError(f"the {guarded.name} tier is overloaded. Repeat the command.")
 
     def ledger(self) -> Ledger | None:
         return self.engine.keeper.peek()

@@ -14,12 +14,12 @@ from typing import BinaryIO
 
 from msgspec import DecodeError, Struct, json, msgpack, structs
 
-from .. import _upkeep
-from .._entry import DamagedError, Entry, Envelope
+from .._admin import upkeep
+from .._concurrency.runtime import BLOCKING, drive
 from .._errors import ConfigurationError
-from .._ledger import Ledger
-from .._runtime import BLOCKING, drive
-from .._validity import validity
+from .._invalidation.ledger import Ledger
+from .._invalidation.validity import validity
+from .._storage.entry import DamagedError, Entry, Envelope
 from ._output import Report, counted, progress
 from ._target import Target
 
@@ -79,9 +79,9 @@ def _live_blobs(target: Target, ledger: Ledger, labels: set[int]) -> Iterator[by
     """Yield each entry once, from the tier that would serve it."""
     engine, done = target.engine, set[str]()
     with progress("Exporting") as advance:
-        for link in target.links:
-            for names in _upkeep.name_pages(engine, link):
-                held = _upkeep.fetch(engine, link, [name for name in names if name not in done])
+        for guarded in target.guarded_tiers:
+            for names in upkeep.name_pages(engine, guarded):
+                held = upkeep.fetch(engine, guarded, [name for name in names if name not in done])
                 for name, found in held.items():
                     if found and validity(found.entry, ledger, engine.clock()) == "live":
                         done.add(name)
@@ -171,14 +171,18 @@ def _store(target: Target, ledger: Ledger, entries: list[Entry], counts: Counter
             wanted[stack.name(entry.key, entry.epoch)] = entry
         else:
             counts[state] += 1
-    for link in target.links:
-        for name, found in _upkeep.fetch(engine, link, list(wanted)).items():
+    for guarded in target.guarded_tiers:
+        for name, found in upkeep.fetch(engine, guarded, list(wanted)).items():
             if found and validity(found.entry, ledger, now) == "live":
                 newer_by = found.entry.created - wanted[name].created
                 # The same answer is written again unless the last tier has it too.
-                if newer_by > 0 or (newer_by == 0 and link is target.links[-1]):
+                if newer_by > 0 or (newer_by == 0 and guarded is target.guarded_tiers[-1]):
                     del wanted[name]
                     counts["present"] += 1
-    drive(stack.write(BLOCKING, [stack.pack(entry) for entry in wanted.values()], target.links))
+    drive(
+        stack.write(
+            BLOCKING, [stack.pack(entry) for entry in wanted.values()], target.guarded_tiers
+        )
+    )
     counts["imported"] += len(wanted)
     target.check_tiers(each_wrote=counts["imported"])

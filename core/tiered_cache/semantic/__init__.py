@@ -9,7 +9,7 @@ from ._report import Report
 from ._semantic import Semantic
 
 if TYPE_CHECKING:
-    from .._engine import Engine, Matcher
+    from .._engine.engine import Engine, Matcher
 
 __all__ = ["Report", "Semantic", "erase_stored", "matcher_for"]
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from .._keys import Keyer, by_name
+from .._keys.canonical import Keyer, by_name
 
 _DIGEST_BYTES = 8
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _forks
+from .._concurrency import forks
 from ._embedder import Floats
 from ._record import Record
 
@@ -91,7 +91,7 @@ class Index:
     def __init__(self, size: int) -> None:
         self._size = size
         self._reset()
-        _forks.watch(self)
+        forks.watch(self)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

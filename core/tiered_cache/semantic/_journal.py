@@ -16,17 +16,17 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
-from .. import _forks
-from .._entry import DamagedError
+from .._concurrency import forks
 from .._errors import TierError
-from .._link import Link
-from .._stack import batches
-from .._validity import validity
+from .._invalidation.validity import validity
+from .._storage.entry import DamagedError
+from .._storage.guarded_tier import GuardedTier
+from .._storage.stack import batches
 from ..tiers import Item
 from ._record import Record
 
 if TYPE_CHECKING:
-    from .._engine import Engine
+    from .._engine.engine import Engine
 
 _PURPOSE = b"question"
 _ID_BYTES = 8
@@ -42,9 +42,9 @@ _decode = msgpack.Decoder(Record).decode
 
 
 class Journal:
-    def __init__(self, engine: "Engine", link: Link, size: int) -> None:
-        self._link = link
-        self._tier = link.tier
+    def __init__(self, engine: "Engine", guarded: GuardedTier, size: int) -> None:
+        self._guarded = guarded
+        self._tier = guarded.tier
         self._envelope = engine.stack.envelope
         self._clock = engine.clock
         self._counter = f"{engine.root}questions"
@@ -54,7 +54,7 @@ class Journal:
         self._id, self._next = b"", 0
         self._gaps: dict[int, float] = {}
         self.after_fork()
-        _forks.watch(self)
+        forks.watch(self)
 
     def after_fork(self) -> None:
         self._reading = threading.Lock()
@@ -65,31 +65,31 @@ class Journal:
         blob = self._envelope.wrap(msgpack.encode(record), _PURPOSE, compress=False)
         left = max(record.entry.deadline - self._clock(), 0.001)
         with contextlib.suppress(TierError):
-            if self._link.failing or (number := self._claim()) is None:
+            if self._guarded.failing or (number := self._claim()) is None:
                 return
             item = Item(self._name(number), blob, None if left == math.inf else left)
-            self._link.call(partial(self._tier.set_many, [item]), writing=True)
+            self._guarded.call(partial(self._tier.set_many, [item]), writing=True)
             step = min(max(1, self._size // 100), self._tier.batch_size)
             end = number + 1 - self._size
             if end > 0 and end % step == 0:
                 names = [self._name(old) for old in range(end - step, end)]
-                self._link.call(partial(self._tier.delete_many, names), patience=_BATCH_PATIENCE)
+                self._guarded.call(partial(self._tier.delete_many, names), patience=_BATCH_PATIENCE)
 
     def _claim(self) -> int | None:
         with self._claiming:
             for _ in range(_CLAIM_ATTEMPTS):
-                head = self._link.call(partial(self._tier.head, self._counter))
+                head = self._guarded.call(partial(self._tier.head, self._counter))
                 id, number = _parsed(head)
                 following = (id or os.urandom(_ID_BYTES)) + (number + 1).to_bytes(8)
                 swap = partial(self._tier.swap, self._counter, head, following)
-                if self._link.call(swap, writing=True):
+                if self._guarded.call(swap, writing=True):
                     return number
         return None
 
     def catch_up(self, take: Callable[[Record], None]) -> None:
         """Hand over the records that are new since the last call."""
         # While one thread loads a long journal, the others search what there is.
-        if self._link.failing or not self._reading.acquire(timeout=0.1):
+        if self._guarded.failing or not self._reading.acquire(timeout=0.1):
             return
         try:
             with contextlib.suppress(TierError):
@@ -98,7 +98,7 @@ class Journal:
             self._reading.release()
 
     def _read_on(self, take: Callable[[Record], None]) -> None:
-        id, end = _parsed(self._link.call(partial(self._tier.head, self._counter)))
+        id, end = _parsed(self._guarded.call(partial(self._tier.head, self._counter)))
         if id != self._id or end < self._next:
             self._id, self._next, self._gaps = id, 0, {}
         now = time.monotonic()
@@ -106,7 +106,7 @@ class Journal:
         wanted = [*self._gaps, *range(max(self._next, end - self._size), end)]
         for numbers in batches(wanted, self._tier.batch_size):
             read = partial(self._tier.get_many, [self._name(number) for number in numbers])
-            blobs = self._link.call(read, patience=_BATCH_PATIENCE)
+            blobs = self._guarded.call(read, patience=_BATCH_PATIENCE)
             for number, blob in zip(numbers, blobs, strict=True):
                 if record := self._opened(blob):
                     take(record)
@@ -117,7 +117,7 @@ class Journal:
 
     def erase(self, doomed: Callable[[Record], bool]) -> None:
         """Erase matching records, and those too damaged to tell. Raises `TierError`."""
-        call = partial(self._link.call, patience=_SCAN_PATIENCE)
+        call = partial(self._guarded.call, patience=_SCAN_PATIENCE)
         names = self._tier.scan(self._prefix)
         while page := call(partial(_take, names, min(_SCAN_PAGE, self._tier.batch_size))):
             records = map(self._opened, call(partial(self._tier.get_many, page)))
@@ -147,8 +147,12 @@ def _take(names: Iterator[str], count: int) -> list[str]:
 
 def journals_of(engine: "Engine", size: int) -> list[Journal]:
     """A slow tier gets none: Cloud Storage lets the counter change only once a second."""
-    links = [link for link in engine.stack.links if not (link.local or link.tier.slow)]
-    return [Journal(engine, link, size) for link in links]
+    guarded_tiers = [
+        guarded
+        for guarded in engine.stack.guarded_tiers
+        if not (guarded.local or guarded.tier.slow)
+    ]
+    return [Journal(engine, guarded, size) for guarded in guarded_tiers]
 
 
 def doomed_by(engine: "Engine", label: int | None) -> Callable[[Record], bool]:

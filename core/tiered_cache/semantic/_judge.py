@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from .. import _forks
+from .._concurrency import forks
 from ._budget import Budget, signs_of
 from ._index import Neighbors
 from ._record import Lesson, Record
@@ -49,7 +49,7 @@ class Judge:
     def __init__(self, settings: Semantic) -> None:
         self._settings = settings
         self._reset()
-        _forks.watch(self)
+        forks.watch(self)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -4,7 +4,7 @@ import os
 import threading
 from typing import Any
 
-from .. import _forks
+from .._concurrency import forks
 from .._errors import require
 
 NAME = "Xenova/all-MiniLM-L6-v2"
@@ -18,7 +18,7 @@ class LocalModel:
     def __init__(self) -> None:
         self._model: Any = None
         self.after_fork()
-        _forks.watch(self)
+        forks.watch(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

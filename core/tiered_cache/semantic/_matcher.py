@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from .._engine import Engine
-from .._entry import Entry
+from .._concurrency.runtime import Runtime
+from .._concurrency.workers import Workers
+from .._engine.engine import Engine
+from .._engine.lookup import Lookup
 from .._errors import MissingExtraError
-from .._ledger import key_label
-from .._runtime import Runtime
-from .._stack import Found
-from .._ticket import Ticket
-from .._workers import Workers
+from .._invalidation.ledger import key_label
+from .._storage.entry import Entry
+from .._storage.stack import Found
 from ._answers import answer_digest
 from ._embedder import Embedder, Floats
 from ._index import Index, packed
@@ -44,7 +44,7 @@ _within: ContextVar[bool] = ContextVar("tiered_cache_matching", default=False)
 
 @dataclass
 class _Probe:
-    """What is known of a ticket's question."""
+    """What is known of a lookup's question."""
 
     question: Question
     group: bytes
@@ -76,26 +76,26 @@ class SemanticMatcher:
             except Exception as error:
                 self._failed("loading the model", error)
 
-    async def serve(self, rt: Runtime, ticket: Ticket[Any]) -> bool:
+    async def serve(self, rt: Runtime, lookup: Lookup[Any]) -> bool:
         try:
-            probe = ticket.probe = await self._probe(rt, ticket)
+            probe = lookup.probe = await self._probe(rt, lookup)
             # With a fallback it has an answer of its own, which is due for renewal.
-            if probe is None or ticket.fallback:
+            if probe is None or lookup.fallback:
                 return False
-            served = await self._serve(rt, ticket, probe)
+            served = await self._serve(rt, lookup, probe)
         except Exception as error:
             self._failed("matching a question", error)
             return False
         self._failures = 0
         return served
 
-    async def _serve(self, rt: Runtime, ticket: Ticket[Any], probe: _Probe) -> bool:
+    async def _serve(self, rt: Runtime, lookup: Lookup[Any], probe: _Probe) -> bool:
         self._reporter.count("questions")
-        verdict = probe.verdict = await self._aside(rt, partial(self._search, ticket, probe))
+        verdict = probe.verdict = await self._aside(rt, partial(self._search, lookup, probe))
         if verdict.veto:
             self._reporter.count_veto(verdict.veto)
         for match in verdict.matches:
-            found = await self._read(rt, ticket, match.record)
+            found = await self._read(rt, lookup, match.record)
             if not found or not await self._verified(rt, probe, match):
                 continue
             if verdict.withhold:
@@ -103,22 +103,22 @@ class SemanticMatcher:
                 self._reporter.count("withheld")
                 return False
             # The verifier may have taken a while.
-            if self._admits(ticket, found.entry) and self._engine.revive(
-                ticket, found, semantic=True, score=round(match.score, 4)
+            if self._admits(lookup, found.entry) and self._engine.revive(
+                lookup, found, semantic=True, score=round(match.score, 4)
             ):
                 self._index.note_use(match.record)
                 self._reporter.count("hits")
-                self._engine.served(ticket, found, "semantic")
+                self._engine.served(lookup, found, "semantic")
                 return True
         return False
 
-    async def _probe(self, rt: Runtime, ticket: Ticket[Any]) -> _Probe | None:
-        engine, call = self._engine, ticket.call
+    async def _probe(self, rt: Runtime, lookup: Lookup[Any]) -> _Probe | None:
+        engine, call = self._engine, lookup.call
         resting = 0 <= engine.clock() - self._failed_at < _REST_SECONDS
         if _within.get() or (resting and self._failures >= _FAILURES_BEFORE_REST):
             return None
         scope = engine.scope(call.options)
-        question = question_in(ticket.request, call.options.question, scope)
+        question = question_in(lookup.request, call.options.question, scope)
         if question is None or len(question.text) > self._settings.max_length:
             return None
         if call.options.question is None and may_hold_context(question.text):
@@ -138,7 +138,7 @@ class SemanticMatcher:
         wording, rewording = wording_of(question.text, salt), Rewording(question, salt)
         return _Probe(question, group[:16], vector, wording, rewording)
 
-    def _search(self, ticket: Ticket[Any], probe: _Probe) -> Verdict:
+    def _search(self, lookup: Lookup[Any], probe: _Probe) -> Verdict:
         for journal in self._journals:
             journal.catch_up(self._take)
         ended = doomed_by(self._engine, None)
@@ -149,25 +149,25 @@ class SemanticMatcher:
         near = self._index.nearest(probe.group, probe.vector)
         for record in filter(ended, near.records):
             self._index.discard(record)
-        usable = [r.entry.key != ticket.key and self._admits(ticket, r.entry) for r in near.records]
-        may_audit = ticket.call.options.mode == "use"
+        usable = [r.entry.key != lookup.key and self._admits(lookup, r.entry) for r in near.records]
+        may_audit = lookup.call.options.mode == "use"
         return self._judge.decide(probe.wording, probe.rewording, near.where(usable), may_audit)
 
-    def _admits(self, ticket: Ticket[Any], entry: Entry) -> bool:
+    def _admits(self, lookup: Lookup[Any], entry: Entry) -> bool:
         """Invalidating a request's own key also ends the older answers that it could borrow."""
-        labels = (*ticket.labels, key_label(ticket.key))
+        labels = (*lookup.labels, key_label(lookup.key))
         return self._engine.keeper.validity(entry, labels) == "live"
 
-    async def _read(self, rt: Runtime, ticket: Ticket[Any], record: Record) -> Found | None:
+    async def _read(self, rt: Runtime, lookup: Lookup[Any], record: Record) -> Found | None:
         stack, key = self._engine.stack, record.entry.key
 
         def accept(found: Found) -> bool:
             # A budget vouches for one answer, not for what has replaced it.
             same = found.entry.created == record.entry.created
-            return (same or not self._settings.max_error) and self._admits(ticket, found.entry)
+            return (same or not self._settings.max_error) and self._admits(lookup, found.entry)
 
-        found = await stack.read(rt, [key], self._engine.keeper.ledger, accept, stack.links)
-        if not found and not any(link.failing for link in stack.links):
+        found = await stack.read(rt, [key], self._engine.keeper.ledger, accept, stack.guarded_tiers)
+        if not found and not any(guarded.failing for guarded in stack.guarded_tiers):
             self._index.discard(record)
         return found.get(key)
 
@@ -183,12 +183,12 @@ class SemanticMatcher:
             self._reporter.count_veto("verifier")
         return agreed
 
-    async def learn(self, rt: Runtime, ticket: Ticket[Any], entry: Entry) -> None:
+    async def learn(self, rt: Runtime, lookup: Lookup[Any], entry: Entry) -> None:
         try:
-            refreshed = ticket.call.options.mode == "refresh"  # then `serve` has not seen it
-            probe = await self._probe(rt, ticket) if refreshed else ticket.probe
+            refreshed = lookup.call.options.mode == "refresh"  # then `serve` has not seen it
+            probe = await self._probe(rt, lookup) if refreshed else lookup.probe
             if isinstance(probe, _Probe):
-                await self._aside(rt, partial(self._remember, probe, entry, ticket.reply))
+                await self._aside(rt, partial(self._remember, probe, entry, lookup.reply))
         except Exception as error:
             self._failed("indexing a question", error)
 

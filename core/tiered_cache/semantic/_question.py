@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from .._keys import Request, request_key, tagged
+from .._keys.canonical import request_key, tagged
+from .._policy import Request
 
 _USERS = ("human", "user")
 _TOOLS = ("tool", "function")

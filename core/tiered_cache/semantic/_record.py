@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .._entry import Entry
+from .._storage.entry import Entry
 from ._wording import Wording
 
 

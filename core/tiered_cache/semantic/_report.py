@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from .. import _forks
+from .._concurrency import forks
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Reporter:
     def __init__(self) -> None:
         self._report = Report()
         self.after_fork()
-        _forks.watch(self)
+        forks.watch(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._keys import Request
+from .._policy import Request
 from ._vocabulary import LANGUAGES
 
 _LANGUAGE = f"(?:{'|'.join(sorted(LANGUAGES))})"

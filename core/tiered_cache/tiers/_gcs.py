@@ -8,9 +8,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
 
-from .. import _checks, _forks
+from .. import _checks
+from .._concurrency import forks
+from .._concurrency.workers import Workers
 from .._errors import ConfigurationError, TierError, require
-from .._workers import Workers
 from ._contract import HEAD_BYTES, Item, Tier
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ class GCSTier(Tier):
         self._once = {"timeout": self.timeout, "retry": None}
         self._workers = Workers("gcs-requests", _PARALLEL)
         self._lock = threading.Lock()
-        _forks.watch(self)
+        forks.watch(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

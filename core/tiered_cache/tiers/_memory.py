@@ -6,7 +6,8 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from .. import _checks, _forks
+from .. import _checks
+from .._concurrency import forks
 from ._contract import HEAD_BYTES, Item, Tier
 
 # What Python spends on an entry besides its value: the key, and a slot in three tables.
@@ -30,7 +31,7 @@ class MemoryTier(Tier):
         self.max_bytes = _checks.byte_count("max_bytes", max_bytes)
         self._pinned: dict[str, bytes] = {}
         self._reset()
-        _forks.watch(self)
+        forks.watch(self)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from .. import _checks, _forks
+from .. import _checks
+from .._concurrency import forks
 from .._errors import ConfigurationError, require
 from ._contract import HEAD_BYTES, Busy, Item, LeasingTier
 
@@ -46,7 +47,7 @@ class RedisTier(LeasingTier):
         self._clustered = hasattr(self.client, "get_node_from_key")
         self._errors = require(_library(self.client) + ".exceptions", "redis")
         self.after_fork()
-        _forks.watch(self)
+        forks.watch(self)
 
     def after_fork(self) -> None:
         self._idle: list[Any] = []

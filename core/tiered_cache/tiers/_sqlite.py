@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from .. import _forks
+from .._concurrency import forks
 from .._errors import ConfigurationError
 from .._events import logger
 
@@ -41,7 +41,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
         self._snapshot = False
-        _forks.watch(self)
+        forks.watch(self)
 
     def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         if not self._lock.acquire(timeout=self._timeout):

@@ -1,0 +1,1 @@
+"""Work on a whole cache: purging, scanning and warming."""

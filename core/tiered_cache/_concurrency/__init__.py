@@ -1,0 +1,1 @@
+"""Waiting, threads and forks."""

@@ -1,0 +1,1 @@
+"""One path that looks up, waits, computes and stores, for single and batched calls."""

@@ -1,0 +1,1 @@
+"""Caching of plain functions and their results."""

@@ -1,0 +1,1 @@
+"""Reads requests, live models and the application's code into keys."""

@@ -1,0 +1,1 @@
+"""Statistics and savings, gathered from events."""

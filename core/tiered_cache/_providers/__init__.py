@@ -1,0 +1,1 @@
+"""What is known of providers: their clients, credentials, settings and replies."""

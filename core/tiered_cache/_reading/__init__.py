@@ -1,1 +1,0 @@
-"""Reads live objects, such as models and retrievers, into the parts of a key."""

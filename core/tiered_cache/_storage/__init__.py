@@ -1,0 +1,1 @@
+"""Entries, their encoding and encryption, and the stack of tiers that holds them."""
