@@ -23,6 +23,7 @@ from tiered_cache.adapter import Binding, Recast, binding_of, harmless_copy, pla
 
 from . import _compat
 from ._calls import ChatCall, CompletionCall, Step
+from ._compat import CONFIGURABLE_MODEL
 from ._embeddings import CachedEmbeddings
 from ._hook import TieredCache
 from ._pipelines import CachedAsChain, CachedRunnable, CachedStep
@@ -96,7 +97,7 @@ def _is_model(thing: object, with_parser: bool) -> bool:
 
 def _is_model_factory(thing: object) -> bool:
     """What `init_chat_model` returns when fields are left to configure."""
-    return type(thing).__name__ == "_ConfigurableModel"
+    return type(thing).__name__ == CONFIGURABLE_MODEL
 
 
 class _CachedModelFactory(Recast):

@@ -33,6 +33,7 @@ from tiered_cache.adapter import (
 from . import _generations
 from ._batches import COPY, current_batch
 from ._chunks import snapshot
+from ._compat import WANTS_EVENTS
 from ._generations import Generations
 from ._messages import canonical_messages
 from ._run_options import under_metadata
@@ -142,7 +143,7 @@ class ChatCall(_GenerationCall):
 
     def streams_events(self, async_api: bool) -> bool:
         """A callback wants content-block events, which older versions of LangChain lack."""
-        wanted = getattr(self.model, "_should_use_protocol_streaming", None)
+        wanted = getattr(self.model, WANTS_EVENTS, None)
         return bool(
             wanted and wanted(async_api=async_api, run_manager=self._manager, **self.arguments)
         )

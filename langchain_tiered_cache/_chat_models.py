@@ -24,6 +24,7 @@ from tiered_cache.adapter import (
 from . import _compat
 from ._batches import as_batch
 from ._calls import FOR_TRACING, ChatCall, Step
+from ._compat import EVENT_STREAMS, NATIVE_EVENTS, REPLAY_EVENTS
 from ._generations import Generations
 from ._messages import PLAIN_MESSAGES
 from ._views import View, binding_for
@@ -168,7 +169,7 @@ async def _heard(
 def _announcements(call: ChatCall, generations: Generations, async_api: bool) -> Iterator[Any]:
     """Yield the callbacks that the model would have fired while it streamed this reply."""
     model, run = call.model, call.run
-    replay = "_areplay_v2_events_for_cache_hit" if async_api else "_replay_v2_events_for_cache_hit"
+    replay = REPLAY_EVENTS[async_api]
     if call.streams_events(async_api) and hasattr(model, replay):
         yield partial(getattr(model, replay), generations, run_manager=run, **call.arguments)
     elif _may_stream(call) and model._should_stream(
@@ -261,8 +262,9 @@ def _streaming_events(original: Any) -> Callable[..., Any]:
     through_chunks = _streaming(original)
 
     def stream(self: Any, *args: Any, **kwargs: Any) -> Any:
-        native = ("_stream_chat_model_events", "_astream_chat_model_events")
-        if (binding := binding_for(self)) and any(getattr(self, name, None) for name in native):
+        if (binding := binding_for(self)) and any(
+            getattr(self, name, None) for name in NATIVE_EVENTS
+        ):
             detail = "the model streams content-block events of its own"
             binding.engine.emit("bypass", None, reason="unstorable", detail=detail)
             return original(self, *args, **kwargs)
@@ -280,6 +282,5 @@ WRAPPERS = {
     "_agenerate_with_cache": _agenerate_with_cache,
     "stream": _streaming,
     "astream": _streaming,
-    "_chat_model_stream_v3": _streaming_events,
-    "_achat_model_stream_v3": _streaming_events,
+    **dict.fromkeys(EVENT_STREAMS, _streaming_events),
 }

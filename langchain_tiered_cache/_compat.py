@@ -1,4 +1,4 @@
-"""The private names of LangChain that the wrappers need, checked once."""
+"""The private names of LangChain and LangGraph that this adapter needs, checked once."""
 
 import inspect
 import os
@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.globals import get_debug
 from langchain_core.language_models import BaseChatModel, BaseLLM, _utils
+from langchain_core.runnables import Runnable
 from langchain_core.tracers import context
 
 from tiered_cache.adapter import is_stock
@@ -28,7 +29,26 @@ _NEEDED: list[tuple[Any, str, str]] = [
     (BaseLLM, "_stream", "self prompt stop run_manager"),
     (BaseLLM, "_astream", "self prompt stop run_manager"),
     (BaseLLM, "_convert_input", "self"),
+    (Runnable, "_call_with_config", "self func"),
+    (Runnable, "_acall_with_config", "self func"),
+    (Runnable, "_transform_stream_with_config", "self"),
+    (Runnable, "_atransform_stream_with_config", "self"),
 ]
+
+# Streams of content blocks, which older versions lack. Each pair is blocking, then async.
+EVENT_STREAMS = "_chat_model_stream_v3", "_achat_model_stream_v3"
+NATIVE_EVENTS = "_stream_chat_model_events", "_astream_chat_model_events"
+REPLAY_EVENTS = "_replay_v2_events_for_cache_hit", "_areplay_v2_events_for_cache_hit"
+WANTS_EVENTS = "_should_use_protocol_streaming"
+
+CONFIGURABLE_MODEL = "_ConfigurableModel"
+FILLED_ON_FIRST_USE = "_repr", "deps", "_serialized"
+DOCSTORE_DICT = "_dict"
+
+# What LangGraph adds to a run's `configurable`.
+GRAPH = "__pregel"
+GRAPH_RUNTIME, GRAPH_STREAM = f"{GRAPH}_runtime", f"{GRAPH}_stream"
+GRAPH_SCRATCHPAD, GRAPH_RESUMING = f"{GRAPH}_scratchpad", f"{GRAPH}_resuming"
 
 normalize_messages: Any = getattr(_utils, "_normalize_messages", None)
 _hooks: Any = getattr(context, "_configure_hooks", None)
@@ -42,9 +62,8 @@ def moved() -> str | None:
         if not callable(function := getattr(owner, name, None)):
             return name
         found = inspect.signature(function).parameters
-        passes_all_on = any(
-            p.kind is p.VAR_POSITIONAL for p in found.values()
-        )  # a tracer's wrapper
+        # As a tracer's wrapper does.
+        passes_all_on = any(p.kind is p.VAR_POSITIONAL for p in found.values())
         if not (passes_all_on or " ".join(found).startswith(parameters)):
             return name
     return None

@@ -12,6 +12,7 @@ from langchain_core.vectorstores import VectorStore
 
 from tiered_cache.adapter import Documents, Framework, Holdings, Options, Role, Uncacheable
 
+from ._compat import DOCSTORE_DICT, FILLED_ON_FIRST_USE
 from ._run_options import carry_options, under_config
 from ._run_settings import run_settings
 
@@ -43,7 +44,7 @@ class _LangChain(Framework):
         "BaseCache": "listener",
         "Runnable": "step",
     }
-    derived = ("_repr", "deps", "_serialized")
+    derived = FILLED_ON_FIRST_USE
 
     def under_run(self, chosen: Options) -> Options:
         config = var_child_runnable_config.get()
@@ -62,7 +63,8 @@ class _LangChain(Framework):
         state = vars(store)
         if isinstance(held := state.get("store"), dict):
             return Holdings(Documents(lambda id: _content(held[id]), held), ["store"])
-        if type(held := getattr(state.get("docstore"), "_dict", None)) is dict:  # as FAISS has it
+        held = getattr(state.get("docstore"), DOCSTORE_DICT, None)
+        if type(held) is dict:  # as FAISS has it
             return Holdings(
                 Documents(lambda id: _content(held[id]), held),
                 ["docstore", "index", "index_to_docstore_id"],

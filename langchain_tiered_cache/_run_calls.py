@@ -18,8 +18,8 @@ from tiered_cache.adapter import (
 )
 
 from ._batches import current_batch
-from ._echoes import mapped
 from ._messages import canonical_messages
+from ._repeated_input import mapped
 from ._run_options import under_config
 from ._run_results import RunResult
 from ._run_settings import run_settings, tool_runtime
@@ -50,7 +50,7 @@ class RunCall(PipelineCall[Any], RunResult):
             if type(leaf).__name__ == "ToolRuntime":
                 return "runtime", mapped(tool_runtime(leaf, words), canonical)
             if is_first:
-                self.echoes.note(leaf)
+                self.repeated.note(leaf)
             if not isinstance(leaf, BaseMessage):
                 return leaf
             [sent] = canonical_messages([leaf], reader, reader.policy)

@@ -29,9 +29,10 @@ from tiered_cache.adapter import (
 )
 
 from ._chunks import message_chunks, snapshot
-from ._echoes import Echoes, mapped
+from ._compat import GRAPH_RUNTIME, GRAPH_STREAM
 from ._generations import has_response_id, response_id_for, zero_usage
 from ._observer import Relay
+from ._repeated_input import RepeatedInput, mapped
 from ._run_settings import check_not_resumed
 
 _SOURCE_KEYS = ("source", "doc_id", "document_id")
@@ -42,12 +43,12 @@ class RunResult(StreamCall[Any, Any]):
         self.config = config
         self.observer = Observer()
         self._relay = Relay(self.observer)
-        self.echoes = Echoes()
+        self.repeated = RepeatedInput()
         self._chunks: list[Any] = []
 
     def hearing(self, input: object) -> AbstractContextManager[None]:
         """Watch the work on a miss. A tool finds its stream writer in its input."""
-        self._relay.hear_writes(self.config["configurable"].get("__pregel_runtime"))
+        self._relay.hear_writes(self.config["configurable"].get(GRAPH_RUNTIME))
         leaves: list[object] = []
         mapped(input, leaves.append)
         for leaf in leaves:
@@ -62,7 +63,7 @@ class RunResult(StreamCall[Any, Any]):
         check_not_empty(content if isinstance(content, str | list) else True)
         documents, ran_graph = list(self.observer.documents), self.observer.ran_graph
         scrubber = Scrubber(
-            given=self.echoes.holds,
+            given=self.repeated.holds,
             marked=True,
             parsed=self.observer.parsed_objects,
             ran_graph=ran_graph,
@@ -75,14 +76,14 @@ class RunResult(StreamCall[Any, Any]):
                 zero_usage(leaf := leaf.model_copy())
             return leaf
 
-        value = self.echoes.cut_from(scrubber.result(reply), storable)
+        value = self.repeated.cut_from(scrubber.result(reply), storable)
         ids = [id for d in documents for id in (d.id, *map(d.metadata.get, _SOURCE_KEYS))]
         tags = [str(id) for id in ids if id not in (None, "")]
         return scrubber.packed([*value, ran_graph], tags=tags)
 
     def unpack(self, value: Any, marker: Marker) -> Any:
         result, holes, *notes = value
-        if any(notes) and "__pregel_stream" in self.config["configurable"]:
+        if any(notes) and GRAPH_STREAM in self.config["configurable"]:
             raise Uncacheable("unstorable", "the caller streams the steps of the graph within it")
         # An entry without the note holds no ids, so all its messages need one.
         gives_ids = all(notes)
@@ -95,7 +96,7 @@ class RunResult(StreamCall[Any, Any]):
             if isinstance(message, AIMessage) and not is_input:
                 message.response_metadata[MARKER] = dict(marker)
 
-        return self.echoes.fill([result, holes], finish)
+        return self.repeated.fill([result, holes], finish)
 
     def record(self, chunk: Any) -> None:
         self._chunks.append(snapshot(chunk))

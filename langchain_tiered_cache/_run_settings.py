@@ -5,6 +5,8 @@ from typing import Any
 
 from tiered_cache.adapter import Uncacheable, by_name
 
+from ._compat import GRAPH, GRAPH_RESUMING, GRAPH_RUNTIME, GRAPH_SCRATCHPAD
+
 # LangGraph's place in its own run, tracing, and this cache's options.
 _PLUMBING = ("__", "checkpoint_")
 _TRACING = (*_PLUMBING, "langgraph_", "ls_", "lc_", "cache_")
@@ -18,8 +20,8 @@ def run_settings(config: Any, words: Collection[str]) -> dict[str, Any]:
     count only if the code mentions them.
     """
     configurable = config["configurable"]
-    runtime = configurable.get("__pregel_runtime")
-    if runtime is None and any(name.startswith("__pregel") for name in configurable):
+    runtime = configurable.get(GRAPH_RUNTIME)
+    if runtime is None and any(name.startswith(GRAPH) for name in configurable):
         raise Uncacheable("unidentified", "this version of LangGraph keeps its context elsewhere")
     found = {name: value for name, value in configurable.items() if not name.startswith(_PLUMBING)}
     if not ("thread_id" in words or "configurable" in words):
@@ -53,6 +55,6 @@ def tool_runtime(runtime: Any, words: Collection[str]) -> list[object]:
 def check_not_resumed(config: Any) -> None:
     """A stored result would skip the question that a person was asked, and reuse the answer."""
     configurable = config["configurable"]
-    scratchpad = configurable.get("__pregel_scratchpad")
-    if configurable.get("__pregel_resuming") or getattr(scratchpad, "resume", None):
+    scratchpad = configurable.get(GRAPH_SCRATCHPAD)
+    if configurable.get(GRAPH_RESUMING) or getattr(scratchpad, "resume", None):
         raise Uncacheable("server_state", "it was resumed after an interrupt")

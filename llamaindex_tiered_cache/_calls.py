@@ -38,6 +38,7 @@ from tiered_cache.adapter import (
     usage_in,
 )
 
+from ._compat import tracked_response_id
 from ._endings import StreamEnding, notes_of
 from ._messages import canonical_messages
 from ._observer import Relay
@@ -160,7 +161,7 @@ class ChatCall(ReplyCall):
     def live(self, method: str, messages: Any, /, **kwargs: Any) -> Any:  # type: ignore[override]
         if (
             kwargs.get("previous_response_id")
-            or getattr(self.model, "_previous_response_id", None)
+            or tracked_response_id(self.model)
             or "previous_response_id" in (getattr(self.model, "additional_kwargs", None) or ())
         ):
             messages = _with_original_ids(messages)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from llama_index.core import Settings
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.data_structs import IndexDict
 from llama_index.core.data_structs.data_structs import IndexStruct
@@ -17,6 +16,7 @@ from llama_index.core.vector_stores.types import BasePydanticVectorStore
 
 from tiered_cache.adapter import Documents, Framework, Holdings, Role, keeping_options, wrap
 
+from . import _compat
 from ._runs import follow_runs
 
 _BUILDERS = re.compile(r"^(as_\w+|from_documents|from_defaults|\w+(Engine|Index|Agent|Evaluator))$")
@@ -44,24 +44,27 @@ class _LlamaIndex(Framework):
     def surroundings(self, words: Collection[str]) -> object:
         """An engine or an index that the code builds takes its models from `Settings`."""
         builds = any(map(_BUILDERS.search, words))
-        return builds and [Settings._llm, Settings._embed_model]
+        return builds and _compat.default_models()
 
     def state(self, thing: object, state: dict[str, Any]) -> dict[str, Any]:
         if isinstance(thing, IndexStruct):
             return state | {"index_id": None}
         # `as_retriever` lists the whole index as a filter, and node ids are random.
-        listed = getattr(getattr(state.get("_index"), "index_struct", None), "nodes_dict", None)
-        if listed is not None and state.get("_node_ids") == list(listed.values()):
-            return state | {"_node_ids": None}
+        listed = getattr(
+            getattr(state.get(_compat.INDEX), "index_struct", None), "nodes_dict", None
+        )
+        if listed is not None and state.get(_compat.NODE_IDS) == list(listed.values()):
+            return state | {_compat.NODE_IDS: None}
         return state
 
     def holdings(self, store: Any) -> Holdings | None:
         if isinstance(store, BaseIndex):
             if type(store.index_struct) is IndexDict:
                 return Holdings(
-                    _listed(store.index_struct.nodes_dict), ["_index_struct", "_transformations"]
+                    _listed(store.index_struct.nodes_dict),
+                    [_compat.INDEX_STRUCT, _compat.TRANSFORMATIONS],
                 )
-            return Holdings({}, ["_transformations"])
+            return Holdings({}, [_compat.TRANSFORMATIONS])
         if isinstance(store, StorageContext):
             return Holdings({}, ["index_store"])
         if isinstance(store, SimpleVectorStore):
@@ -74,11 +77,11 @@ class _LlamaIndex(Framework):
 
 
 def _nodes_in(docstore: Any) -> Holdings:
-    collections = getattr(getattr(docstore, "_kvstore", None), "_collections_mappings", None)
-    if collections is None:
+    if (nodes := _compat.nodes_in_memory(docstore)) is None:
         return Holdings(Documents(lambda id: docstore.get_document(id, raise_error=False)))
-    nodes = collections.get(docstore._node_collection, {})
-    return Holdings(Documents(lambda id: _content(nodes[id]["__data__"]), nodes), ["_kvstore"])
+    return Holdings(
+        Documents(lambda id: _content(nodes[id]["__data__"]), nodes), [_compat.KEY_VALUE_STORE]
+    )
 
 
 def _content(node: dict[str, Any]) -> object:

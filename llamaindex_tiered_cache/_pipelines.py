@@ -41,6 +41,7 @@ from tiered_cache.adapter import (
     trimmed,
 )
 
+from ._compat import field_defaults, query_of
 from ._observer import Relay
 from ._runs import current_log
 
@@ -126,11 +127,11 @@ class _ToolCall(_Call):
 def _raw_input(tool: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Say what a tool was given, as that kind of tool says it."""
     if isinstance(tool, QueryEngineTool):
-        return {"input": tool._get_query_str(*args, **kwargs)}
+        return {"input": query_of(tool, args, kwargs)}
     if isinstance(tool, RetrieverTool):
         lines = [map(str, args), (f"{name} is {value}" for name, value in kwargs.items())]
         return {"input": "".join(f"{', '.join(line)}\n" for line in lines)}
-    preset = getattr(tool, "_field_defaults", {}) | getattr(tool, "partial_params", {})
+    preset = field_defaults(tool) | getattr(tool, "partial_params", {})
     return {"args": tuple(args), "kwargs": preset | kwargs}
 
 

@@ -162,3 +162,9 @@ def test_a_router(index, cache, provider):
     paid, free = (cached(router, cache, **DOCS).query("q") for _ in range(2))
     assert free.metadata["selector_result"] == paid.metadata["selector_result"]
     assert provider.calls == 2
+
+
+def test_a_private_name_that_has_moved_is_an_explained_miss(index, cache, monkeypatch):
+    monkeypatch.delattr(index.docstore, "_node_collection")
+    retriever = cached(index.as_retriever(), cache, **DOCS)
+    assert "has moved `_node_collection`" in explain(retriever, "q").reason

@@ -33,7 +33,7 @@ def _map_ids(message: Any, change: Callable[[Any], object]) -> None:
         state["tool_calls"] = [call | {"id": change(call["id"])} for call in state["tool_calls"]]
 
 
-class Echoes:
+class RepeatedInput:
     def __init__(self) -> None:
         self._leaves: list[Any] = []
         """The input's strings, messages and ids, as they were before the call."""
