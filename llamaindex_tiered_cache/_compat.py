@@ -32,9 +32,8 @@ def default_models() -> list[object]:
 def nodes_in_memory(docstore: object) -> dict[str, Any] | None:
     """Return a document store's own dict of nodes, if it keeps one in this process."""
     collections = getattr(getattr(docstore, KEY_VALUE_STORE, None), "_collections_mappings", None)
-    return (
-        None if collections is None else collections.get(_needed(docstore, "_node_collection"), {})
-    )
+    name = getattr(docstore, "_node_collection", None)
+    return None if collections is None or name is None else collections.get(name, {})
 
 
 def query_of(tool: object, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 import pytest
 from llama_index.core import Document, MockEmbedding, Settings, VectorStoreIndex
 from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
+from llama_index.core.llms import MockLLM
 from llama_index.core.postprocessor import SimilarityPostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine, RouterQueryEngine
 from llama_index.core.selectors import LLMSingleSelector
@@ -165,6 +166,12 @@ def test_a_router(index, cache, provider):
 
 
 def test_a_private_name_that_has_moved_is_an_explained_miss(index, cache, monkeypatch):
-    monkeypatch.delattr(index.docstore, "_node_collection")
-    retriever = cached(index.as_retriever(), cache, **DOCS)
-    assert "has moved `_node_collection`" in explain(retriever, "q").reason
+    @cache.memoize
+    def ask(question):
+        return str(index.as_query_engine().query(question))
+
+    monkeypatch.delattr(Settings, "_llm")
+    monkeypatch.delattr(type(Settings), "_llm")
+    monkeypatch.setattr(type(Settings), "llm", MockLLM())
+    assert ask("q") == ask("q")
+    assert cache.stats().bypasses == {"unidentified": 2}
