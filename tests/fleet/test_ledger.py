@@ -154,3 +154,21 @@ def test_the_ledger_is_bounded_and_folds_only_past_its_bound(clock):
     assert len(tier.values[LEDGER]) < size
     assert survivors(cache) == []
     assert stored(cache, "latest") == "latest"
+
+
+def test_an_instance_that_could_not_read_the_ledger_spoils_nothing(instance, gcs, model):
+    first = instance("gcs")
+    answers = [first.get_or_compute(number, model) for number in range(5)]
+    newcomer, answer, failed = instance("gcs"), gcs.answer, []
+
+    def fail_once(request, body):
+        if failed:
+            return answer(request, body)
+        failed.append(request.path)
+        return request.reply(503, {"error": {"code": 503, "message": "Try again."}})
+
+    gcs.answer = fail_once
+    for number in range(5):
+        newcomer.get_or_compute(number, model)
+    assert "ledger" in failed[0]
+    assert [stored(instance("gcs"), number) for number in range(5)] == answers

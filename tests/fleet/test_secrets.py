@@ -3,7 +3,7 @@
 import pytest
 
 from support.doubles import entries_in, stored
-from tiered_cache import InvalidationError
+from tiered_cache import InvalidationError, TierError
 from tiered_cache._invalidation.ledger import label
 
 
@@ -74,3 +74,15 @@ def test_upkeep_without_the_secret_raises_and_erases_nothing(instance, model, gi
         with pytest.raises(InvalidationError, match="secret"):
             upkeep()
     assert stored(instance("redis", secret="a secret"), "q") == "answer 1"
+
+
+@pytest.mark.parametrize("earlier", [None, "an earlier secret"])
+def test_a_purge_leaves_what_it_lacks_the_secret_for(instance, model, earlier, caplog):
+    outsider = instance("redis", secret=earlier)
+    outsider.get_or_compute("q", model, tenant="a")
+    instance("redis", secret="added later").get_or_compute("q", model, tenant="b")
+    assert outsider.purge() == 0 and "need a secret" in caplog.text
+    with pytest.raises(TierError, match="need a secret"):
+        outsider.purge(tenant="a")
+    assert stored(instance("redis", secret="added later"), "q", tenant="b") == "answer 2"
+    assert len(entries_in(outsider.tiers[-1])) == 1

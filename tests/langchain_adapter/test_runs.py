@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware
 from langchain.agents.structured_output import ProviderStrategy
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import HumanMessage
@@ -55,6 +54,8 @@ def with_a_policy(model, cache):
 
 
 def with_middleware(model, cache):
+    from langchain.agents.middleware import ModelRetryMiddleware  # newer than LangChain 1.0
+
     retry = ModelRetryMiddleware(initial_delay=0, jitter=False, on_failure="error")
     agent = create_agent(model, middleware=[retry], response_format=ProviderStrategy(City))
     return agent, {"messages": "q"}

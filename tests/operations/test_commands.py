@@ -186,3 +186,15 @@ def test_the_installed_command(disk, model):
     assert json.loads(done.stdout)["tiers"]["disk"]["live"] == 1
     assert subprocess.run([program, "stats"], capture_output=True).returncode == 2
     assert b"doctor" in subprocess.run([program], capture_output=True).stdout
+
+
+@pytest.mark.parametrize("command", ["stats", "export", "doctor"])
+def test_a_command_leaves_a_damaged_file_as_it_is(cli, command, tmp_path, model):
+    path = tmp_path / "cache.db"
+    with Cache(disk=path) as cache:
+        for number in range(200):
+            cache.get_or_compute(number, model)
+    path.write_bytes(damaged := path.read_bytes()[:8192])
+    result = cli(command, *[tmp_path / "out"] * (command == "export"), disk=path)
+    assert result.code == 1 and "malformed" in result.out + result.err
+    assert path.read_bytes() == damaged

@@ -147,3 +147,10 @@ def test_an_import_that_a_tier_refuses_fails(cli, disk, redis, gcs, file, model)
     code, _, err = cli("import", file, redis=redis.url, gcs="gs://answers/llm")
     assert code == 1
     assert "redis tier failed" in err
+
+
+def test_deeply_nested_json_is_refused_by_name(cli, disk, tmp_path):
+    path = tmp_path / "deep.jsonl"
+    path.write_text('{"other": ' + "[" * 100_000)
+    result = cli("import", path, disk=disk)
+    assert result.code == 2 and "tiered-cache export" in " ".join(result.err.split())

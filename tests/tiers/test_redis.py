@@ -7,6 +7,7 @@ from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
 
 from support.doubles import patient, stored
+from support.redis_server import until
 from tiered_cache import Cache, ConfigurationError, RedisTier
 from tiered_cache.tiers import Item
 
@@ -114,3 +115,23 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     with pytest.raises(ConfigurationError, match="'redis' extra"):
         Cache(redis="redis://localhost")
+
+
+def test_one_timeout_drops_every_idle_connection(redis):
+    tier = RedisTier(redis.url, timeout=3)
+
+    def connections():
+        return {client["id"] for client in redis.client.client_list()}
+
+    others = connections()
+    with ThreadPoolExecutor(4) as pool:
+        waiting = [pool.submit(tier._send, ("BLPOP", "list", 0)) for _ in range(4)]
+        until(lambda: len(connections() - others) == 4)
+        redis.client.rpush("list", *"abcd")
+        assert all(call.result() for call in waiting)
+    ours = connections() - others
+    redis.freeze()
+    with pytest.raises(Exception, match="Timeout"):
+        tier.get_many(["key"])
+    redis.thaw()
+    assert len(ours) == 4 and until(lambda: ours.isdisjoint(connections()))

@@ -7,9 +7,10 @@ from itertools import islice
 from .. import _checks
 from .._engine.engine import Engine
 from .._errors import ConfigurationError, TierError
+from .._events import logger
 from .._invalidation.ledger import ANY_TAG, key_label, label
 from .._invalidation.validity import validity
-from .._storage.entry import DamagedError, Entry
+from .._storage.entry import DamagedError
 from .._storage.guarded_tier import GuardedTier
 from .._storage.stack import Found, batches
 
@@ -25,15 +26,15 @@ def name_pages(engine: Engine, guarded: GuardedTier) -> Iterator[list[str]]:
         yield page
 
 
-def fetch(engine: Engine, guarded: GuardedTier, names: list[str]) -> dict[str, Found | None]:
-    """Return those of the named entries that a tier holds. Those that cannot be read are None."""
-    held = {}
+def _blobs(guarded: GuardedTier, names: list[str]) -> Iterator[tuple[str, bytes]]:
     for batch in batches(names, guarded.tier.batch_size):
         blobs = guarded.call(partial(guarded.tier.get_many, batch), patience=_PATIENCE)
-        for name, blob in zip(batch, blobs, strict=True):
-            if blob is not None:
-                held[name] = _opened(engine, guarded, name, blob)
-    return held
+        yield from ((n, blob) for n, blob in zip(batch, blobs, strict=True) if blob is not None)
+
+
+def fetch(engine: Engine, guarded: GuardedTier, names: list[str]) -> dict[str, Found | None]:
+    """Return those of the named entries that a tier holds. Those that cannot be read are None."""
+    return {name: _opened(engine, guarded, name, blob) for name, blob in _blobs(guarded, names)}
 
 
 def pages(engine: Engine, guarded: GuardedTier) -> Iterator[dict[str, Found | None]]:
@@ -65,23 +66,29 @@ def purge(engine: Engine, tenant: int | None, progress: Callable[[int], object])
     ledger, now = engine.keeper.ledger, engine.clock()
     slack = engine.settings.resilience.seconds("stale_if_error")
 
-    def doomed(entry: Entry) -> bool:
-        if tenant is None:
-            return validity(entry, ledger, now, slack=slack) != "live"
-        return tenant in entry.labels
-
     erased: set[str] = set()
+    foreign: set[str] = set()
+
+    def doomed(guarded: GuardedTier, name: str, blob: bytes) -> bool:
+        if engine.stack.envelope.is_foreign(blob):  # it may be live, and anybody's
+            foreign.add(name)
+            return False
+        if (found := _opened(engine, guarded, name, blob)) is None:
+            return True
+        if tenant is None:
+            return validity(found.entry, ledger, now, slack=slack) != "live"
+        return tenant in found.entry.labels
+
     failures = []
     try:
         _erase_questions(engine, tenant)
     except TierError as error:
         failures.append(str(error).removeprefix(_INCOMPLETE))
-    for guarded in reversed(
-        engine.stack.guarded_tiers
-    ):  # the lowest first, so that nothing is promoted
+    # The lowest first, so that nothing is promoted.
+    for guarded in reversed(engine.stack.guarded_tiers):
         try:
-            for page in pages(engine, guarded):
-                names = [name for name, found in page.items() if not found or doomed(found.entry)]
+            for page in name_pages(engine, guarded):
+                names = [n for n, blob in _blobs(guarded, page) if doomed(guarded, n, blob)]
                 for batch in batches(names, guarded.tier.batch_size):
                     guarded.call(partial(guarded.tier.delete_many, batch), patience=_PATIENCE)
                 erased.update(names)
@@ -90,6 +97,12 @@ def purge(engine: Engine, tenant: int | None, progress: Callable[[int], object])
             guarded.call(partial(guarded.tier.delete_many, []), patience=_PATIENCE)
         except TierError as error:
             failures.append(str(error))
+    if foreign:
+        left = f"it left the entries that need a secret which was not given ({len(foreign):,})"
+        if tenant is None:
+            logger.warning("The purge is done, but %s.", left)
+        else:
+            failures.append(left)
     if failures:
         raise TierError(_INCOMPLETE + "; ".join(dict.fromkeys(failures)))
     engine.popularity.forget(erased)

@@ -364,8 +364,10 @@ class Engine:
         try:
             made = await self._entries(rt, [pair for pair in replies if pair[0].storable], outcomes)
             if made:
-                guarded_tiers = self.stack.tiers_for(lookups[0].request.kind)
-                await self.stack.write(rt, list(made.values()), guarded_tiers)
+                entries, tiers = list(made.values()), self.stack.tiers_for(lookups[0].request.kind)
+                for epoch in {found.entry.epoch for found in entries}:
+                    alike = [found for found in entries if found.entry.epoch == epoch]
+                    await self.stack.write(rt, alike, self.keeper.safe_to_write(epoch, tiers))
             for lookup, found in made.items():
                 self._issue_receipt(lookup, found.entry)
                 await self._coalescer.release(rt, lookup)

@@ -76,6 +76,15 @@ class LedgerKeeper:
         is_doubtful = now > self._trusted_until and now - entry.created > self._grace
         return "invalidated" if is_doubtful and found == "live" else found
 
+    def safe_to_write(self, epoch: bytes, tiers: list[GuardedTier]) -> list[GuardedTier]:
+        """Leave out the tiers where an entry of this epoch could overwrite a live one."""
+        if epoch == self.ledger.epoch and self.ledger.born:
+            return tiers
+        # The epoch is over, or was made up while the ledger could not be read.
+        agreeing = [c.guarded for c in self._copies if c.ledger and c.ledger.epoch == epoch]
+        is_current = epoch == self.ledger.epoch
+        return [tier for tier in tiers if is_current and (tier.local or tier in agreeing)]
+
     def peek(self) -> Ledger | None:
         """Read the stored ledger, or None if the namespace is unused. It blocks.
 

@@ -95,6 +95,14 @@ class Envelope:
         except zstandard.ZstdError:
             raise DamagedError("it does not decompress") from None
 
+    def is_foreign(self, blob: bytes) -> bool:
+        """Say whether it is sealed with a secret that was not given."""
+        is_sealed = (
+            blob[: len(_MAGIC)] == _MAGIC
+            and int.from_bytes(blob[len(_MAGIC) : _HEADER_BYTES]) & _SEALED
+        )
+        return bool(is_sealed) and blob[_HEADER_BYTES:][:ID_BYTES] not in self._seals
+
     def write_entry(self, entry: Entry, *, compress: bool = True) -> bytes:
         body = msgpack.encode(entry if entry.proof else structs.astuple(entry)[:-1])
         # Vectors are noise to a compressor.

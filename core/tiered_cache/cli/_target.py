@@ -11,7 +11,12 @@ from .._events import Event
 from .._invalidation.ledger import Ledger
 from ..tiers import DiskTier, GCSTier, RedisTier
 
-_TIERS = {"disk": DiskTier, "redis": RedisTier, "gcs": GCSTier}
+
+class _UnrenewedDisk(DiskTier):
+    renews_damaged_file = False  # a command destroys nothing that it was not asked to
+
+
+_TIERS = {"disk": _UnrenewedDisk, "redis": RedisTier, "gcs": GCSTier}
 
 
 class Target:

@@ -116,7 +116,7 @@ def import_(target: Target, path: Path) -> Report:
 def _read_header(target: Target, path: Path, file: BinaryIO) -> tuple[Envelope, Ledger]:
     try:
         header = json.decode(file.readline(), type=_Header)
-    except (DecodeError, ValueError):
+    except (DecodeError, ValueError, RecursionError):
         raise ConfigurationError(f"{path} is not a file from `tiered-cache export`.") from None
     if (header.format, header.version) != (_FORMAT, _VERSION):
         raise ConfigurationError(f"{path} is in a format that this version does not read.")
@@ -128,7 +128,7 @@ def _read_header(target: Target, path: Path, file: BinaryIO) -> tuple[Envelope, 
     envelope = target.engine.stack.envelope if header.sealed else Envelope({})
     try:
         return envelope, msgpack.decode(envelope.unwrap(header.ledger, _PURPOSE), type=Ledger)
-    except (DamagedError, DecodeError, ValueError) as error:
+    except (DamagedError, DecodeError, ValueError, RecursionError) as error:
         mend = "Set TIERED_CACHE_SECRET as it was for the export." if header.sealed else ""
         raise ConfigurationError(f"{path} cannot be read: {error}. {mend}".strip()) from None
 
@@ -141,7 +141,7 @@ def _entries(path: Path, file: BinaryIO, envelope: Envelope) -> Iterator[Entry]:
         try:
             line = json.decode(text, type=_Line)
             entry = None if line.entry is None else envelope.read_entry(line.entry)
-        except (DamagedError, DecodeError, ValueError) as error:
+        except (DamagedError, DecodeError, ValueError, RecursionError) as error:
             raise ConfigurationError(f"{path}, line {number} is damaged: {error}.") from None
         whole = line.count == seen
         if entry:

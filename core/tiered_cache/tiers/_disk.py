@@ -31,6 +31,7 @@ class DiskTier(LeasingTier):
     name = "disk"
     reach = "machine"
     keeps_timeout = True
+    renews_damaged_file = True
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class DiskTier(LeasingTier):
         self.path = _checked_path(path)
         self.max_bytes = _checks.byte_count("max_bytes", max_bytes)
         self.timeout = _checks.seconds("timeout", timeout)
-        self._database = Database(self.path, self.timeout)
+        self._database = Database(self.path, self.timeout, self.renews_damaged_file)
         # A full, busy or damaged disk is an outage. A file of another program raises here.
         with contextlib.suppress(sqlite3.Error, OSError):
             self._database.run(lambda _: None)

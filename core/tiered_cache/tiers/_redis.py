@@ -126,6 +126,9 @@ class RedisTier(LeasingTier):
         except self._errors.ConnectionError:  # servers and proxies close idle connections
             self._drop_idle()
             return self._send(*commands)
+        except self._errors.TimeoutError:  # or drop them in silence, and each would time out
+            self._drop_idle()
+            raise
 
     def _send_through_client(self, commands: Sequence[Command]) -> list[Any]:
         """Wait a while for a connection if the client's pool is spent: a miss costs more."""

@@ -34,8 +34,9 @@ def error_code(error: sqlite3.Error) -> int:
 
 
 class Database:
-    def __init__(self, path: str, timeout: float) -> None:
+    def __init__(self, path: str, timeout: float, renews: bool) -> None:
         self.path = path
+        self._renews = renews
         self._timeout = timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -49,7 +50,7 @@ class Database:
         try:
             return work(self._connection or self._open())
         except sqlite3.DatabaseError as error:
-            if error_code(error) == sqlite3.SQLITE_CORRUPT:
+            if error_code(error) == sqlite3.SQLITE_CORRUPT and self._renews:
                 self._discard()
             elif error_code(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_IOERR):
                 self._disconnect()
@@ -94,7 +95,7 @@ class Database:
                 self._connection = self._connect()
                 return self._connection
             except sqlite3.DatabaseError as error:
-                if error_code(error) == sqlite3.SQLITE_NOTADB:
+                if error_code(error) == sqlite3.SQLITE_NOTADB and self._renews:
                     self._step_aside()
                 elif error_code(error) == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
                     time.sleep(0.005)  # the switch to WAL ignores the busy timeout
