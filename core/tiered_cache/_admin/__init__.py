@@ -1,1 +1,1 @@
-"""Work on a whole cache: purging, scanning and warming."""
+"""Work on a whole cache: purging, warming, exporting and importing."""
