@@ -88,6 +88,7 @@ def _state_of(value: object) -> list[Any]:
     return (is_plain and search.state) or []
 
 
+# A plain dict with no lock, since the garbage collector removes from it at any moment.
 _snapshots: dict[int, _Snapshot] = {}
 
 
