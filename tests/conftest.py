@@ -1,16 +1,18 @@
+import asyncio
 import functools
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import support  # noqa: F401  (cuts off the network)
-from support.doubles import Clock, Model
+from support.doubles import Clock, Model, patient
 from support.gcs import GCS
 from support.provider import Provider
 from support.redis_server import RedisServer
-from tiered_cache import Cache
+from tiered_cache import Cache, CacheMiss
 from tiered_cache.semantic._local_model import local_model
 
 
@@ -76,6 +78,26 @@ def places(disk, redis, gcs):
 
 
 @pytest.fixture
+def fleet(redis, gcs):
+    return {"redis": redis.url, "gcs": "gs://answers/llm"}
+
+
+@pytest.fixture
+def instance(places, clock):
+    """Makes one more instance of an application, on the tiers that are named."""
+    made = []
+
+    def make(names="disk redis gcs", **keywords):
+        chosen = patient(**{name: places[name] for name in names.split()})
+        made.append(Cache(**chosen | {"clock": clock} | keywords))
+        return made[-1]
+
+    yield make
+    for cache in made:
+        cache.close()
+
+
+@pytest.fixture
 def cache():
     return Cache()
 
@@ -102,3 +124,47 @@ def clock():
 @pytest.fixture
 def model():
     return Model()
+
+
+@pytest.fixture
+def served():
+    """Returns the stored answer, or None, and never computes one."""
+
+    def look(cache, request, **options):
+        try:
+            return cache.get_or_compute(request, pytest.fail, mode="only", **options)
+        except CacheMiss:
+            return None
+
+    return look
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(50) as threads:
+        yield threads
+
+
+@pytest.fixture(params=["sync", "async"])
+def is_async(request):
+    return request.param == "async"
+
+
+@pytest.fixture
+def call(is_async):
+    """Calls a method of either framework, or its async twin. A stream is read into a list."""
+
+    async def awaited(method, args, kwargs):
+        result = method(*args, **kwargs)
+        result = result if hasattr(result, "__aiter__") else await result
+        return [chunk async for chunk in result] if hasattr(result, "__aiter__") else result
+
+    def call(thing, method, *args, **kwargs):
+        if is_async:
+            return runner.run(awaited(getattr(thing, f"a{method}"), args, kwargs))
+        result = getattr(thing, method)(*args, **kwargs)
+        return list(result) if method.startswith("stream") else result
+
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    yield call
+    runner.close()

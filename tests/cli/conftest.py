@@ -29,22 +29,3 @@ def cli(capsys, monkeypatch):
         return Result(main([*map(str, arguments), *named]), *capsys.readouterr())
 
     return run
-
-
-@pytest.fixture
-def fleet(redis, gcs):
-    return {"redis": redis.url, "gcs": "gs://answers/llm"}
-
-
-@pytest.fixture
-def served():
-    """Returns the stored answer, or None, and never computes one."""
-    from tiered_cache import CacheMiss
-
-    def look(cache, request, **options):
-        try:
-            return cache.get_or_compute(request, pytest.fail, mode="only", **options)
-        except CacheMiss:
-            return None
-
-    return look

@@ -9,7 +9,8 @@ import pytest
 from support import processes
 from support.doubles import HeldModel, Model, patient, stored
 from support.redis_server import until
-from tiered_cache import Cache, Resilience, _leases
+from tiered_cache import Cache, Resilience
+from tiered_cache._engine import leases as _leases
 
 
 def reads(cache):

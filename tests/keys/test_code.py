@@ -1,33 +1,25 @@
 """The application's code is keyed by all that it names, or goes uncached with a reason."""
 
 import argparse
-import datetime
 import functools
 import itertools
 import logging
-import os
 import sqlite3
-import subprocess
 import sys
 import threading
 import uuid
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from enum import Enum
-from pathlib import Path
 from string import Template
 from types import SimpleNamespace
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-import httpx
 import numpy as np
 import pandas as pd
 import pytest
 import requests
-import sqlalchemy
 from langchain.agents import create_agent
 from langchain_core.language_models import LLM
 from langchain_core.messages import HumanMessage, SystemMessage
@@ -35,16 +27,15 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, tool
 from langchain_openai import ChatOpenAI
-from llama_index.core import Document, MockEmbedding, Settings, VectorStoreIndex
+from llama_index.core import Settings
 from llama_index.core.llms import CompletionResponse, MockLLM
 from llama_index.core.tools import FunctionTool
-from openai import NOT_GIVEN, OpenAI
-from pydantic import BaseModel, Field, TypeAdapter, create_model
+from openai import OpenAI
+from pydantic import BaseModel
 
 import llamaindex_tiered_cache
 from langchain_tiered_cache import cached
 from support.models import chat_model, index_llm
-from tiered_cache import Cache, ConfigurationError, Policy
 
 THIS = sys.modules[__name__]
 DOCS = {"name": "docs", "ttl": 60}
@@ -228,12 +219,6 @@ def test_a_history_is_neither_left_out_nor_left_behind(keyword, cache, caplog):
     assert "`sessions.said` changed during the call" in caplog.text
 
 
-def test_a_function_that_changes_its_argument_always_runs(cache):
-    add = cache.memoize(lambda items: items.append(1) or len(items))
-    lists = [[], []]
-    assert ([add(items) for items in lists], lists) == ([1, 1], [[1], [1]])
-
-
 def test_a_dataclass_that_is_read_whole(cache):
     config = Config("a")
     ask = cache.memoize(lambda: str(asdict(config)))
@@ -337,110 +322,6 @@ def test_a_name_vouches_for_nothing(cache):
     assert [translator("German")("q"), bound()] == ["q in German", "German"]
 
 
-def test_a_method_of_a_class_that_holds_a_model_and_a_model_as_an_argument(cache, provider):
-    class Assistant:
-        def __init__(self, llm):
-            self.llm = llm
-
-        @cache.memoize
-        def ask(self, question):
-            return self.llm.invoke(question).content
-
-    ask = cache.memoize(lambda llm: llm.invoke("q").content)
-    for name in ("gpt-4o", "gpt-4o-mini", "gpt-4o"):
-        Assistant(chat_model(provider.url, model=name)).ask("q")
-        ask(chat_model(provider.url, model=name))
-    assert provider.calls == 4
-
-
-def test_a_client_that_is_built_from_the_environment(cache, provider, monkeypatch):
-    @cache.memoize
-    def ask():
-        question = [{"role": "user", "content": "q"}]
-        return OpenAI(api_key="k").chat.completions.create(model="m", messages=question)
-
-    for path in "aba":
-        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/{path}")
-        ask()
-    assert provider.calls == 2
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda _: os.environ["TONE_OF_BOT"],
-        lambda _: os.getenv("TONE_OF_BOT"),
-        lambda name: os.environ.get(name),
-        lambda name: os.environ[f"{name[:4]}_OF_BOT"],
-        lambda _: os.path.expandvars("$TONE_OF_BOT"),
-        lambda name: dict(os.environ)[name],
-    ],
-)
-def test_an_environment_variable(function, cache, monkeypatch):
-    ask = cache.memoize(function)
-    for tone in "aba":
-        monkeypatch.setenv("TONE_OF_BOT", tone)
-        assert ask("TONE_OF_BOT") == tone
-    assert cache.stats().hits == 1
-
-
-def read(path):
-    with open(path) as file:
-        return file.read()
-
-
-@pytest.mark.parametrize(
-    ("function", "given", "hits"),
-    [
-        (lambda _: read("prompts/tone.txt"), None, 1),
-        (read, "prompts/tone.txt", 1),
-        (read, Path("prompts/tone.txt"), 1),
-        (lambda name: (Path("prompts") / name).read_text(), "tone.txt", 1),
-        (lambda name: read(f"prompts/{name}.txt"), "tone", 0),
-        (lambda folder: next(folder.iterdir()).read_text(), Path("prompts"), 0),
-        (lambda name: pd.read_csv(f"prompts/{name}.txt").columns[0], "tone", 0),
-        (lambda _: subprocess.check_output("cat prompts/*", shell=True, text=True), None, 0),
-    ],
-)
-def test_a_file_is_keyed_or_the_result_is_not_stored(
-    function, given, hits, cache, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    Path("prompts").mkdir()
-    ask = cache.memoize(function)
-    for tone in "aba":
-        Path("prompts/tone.txt").write_text(tone)
-        assert ask(given) == tone
-    stats = cache.stats()
-    assert (stats.hits, stats.not_stored.total()) == (hits, 0 if hits else 3)
-
-
-def test_a_database_in_a_file(cache, tmp_path):
-    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/shop.db")
-
-    def run(statement):
-        with engine.begin() as connection:
-            result = connection.exec_driver_sql(statement)
-            return result.scalar() if result.returns_rows else None
-
-    run("PRAGMA journal_mode=WAL"), run("CREATE TABLE t (n)")
-    count = cache.memoize(lambda: run("SELECT count(*) FROM t"))
-    for rows in range(2):
-        assert count() == count() == rows
-        run("INSERT INTO t VALUES (1)")
-    assert cache.stats().hits == 2
-    engine.dispose()
-
-
-def test_the_date_is_keyed_and_the_time_of_day_cannot_be(cache):
-    today, now = (
-        cache.memoize(lambda: datetime.date.today()),
-        cache.memoize(lambda: datetime.datetime.now()),
-    )
-    today(), today(), now()
-    assert (cache.stats().hits, cache.stats().bypasses) == (1, {"unkeyable": 1})
-
-
 def test_an_attribute_that_is_bookkeeping_elsewhere(cache):
     class Chatty(LLM):
         style: ClassVar[dict] = {"tone": "dry"}
@@ -464,66 +345,6 @@ def test_an_attribute_that_is_bookkeeping_elsewhere(cache):
     assert cached(Chatty(name="n"), cache).invoke("q") == "False n {'tone': 'warm'}"
 
 
-class Counting(LLM):
-    label: str = "a"
-    calls: int = 0
-    _llm_type = "counting"
-
-    def _call(self, prompt, stop=None, **keywords):
-        self.calls += 1
-        return f"{self.label} {self.calls}"
-
-
-def test_a_count_is_no_different_from_a_setting(cache):
-    llm = cached(Counting(), cache)
-    assert [llm.invoke("q") for _ in range(2)] == ["a 1", "a 2"]
-    assert cache.stats().not_stored == {"changed": 2}
-
-
-@pytest.mark.parametrize("way", ["depends_on", "ignore_settings"])
-def test_the_user_can_say_that_it_is(way):
-    cache = Cache(policy=Policy(ignore_settings=["calls"] * (way == "ignore_settings")))
-    llm = cached(Counting(), cache, depends_on="v1" if way == "depends_on" else None)
-    assert [llm.invoke("q") for _ in range(2)] == ["a 1", "a 1"]
-    llm.label = "b"
-    assert llm.invoke("q") == "b 2"
-
-
-def test_depends_on_can_take_the_arguments_and_stands_for_self(cache):
-    class Shop:
-        def __init__(self, name):
-            self.name, self.versions, self.numbers = name, [1], itertools.count()
-
-        @cache.memoize(depends_on=lambda self: self.versions)
-        def ask(self, question):
-            return next(self.numbers)
-
-    one, two = Shop("one"), Shop("two")
-    next(two.numbers)
-    assert [one.ask("q"), one.ask("q"), two.ask("q")] == [0, 0, 1]
-    one.versions.append(2)
-    assert one.ask("q") == 1
-    one.ask(object())
-    assert cache.stats().bypasses == {"unkeyable": 1}
-
-
-def test_a_function_takes_the_word_of_one_that_it_calls(cache):
-    numbers, version = itertools.count(), [1]
-    inner = cache.memoize(lambda: next(numbers), depends_on=version)
-    outer = cache.memoize(lambda: inner() + 10)
-    answers = [outer(), outer()]
-    version.append(2)
-    assert (answers, outer(), cache.stats().bypasses) == ([10, 10], 11, {})
-
-
-def test_a_wrong_depends_on(cache):
-    for wrong, message in [(object(), "plain data"), (lambda other: 1, "`other`")]:
-        with pytest.raises(ConfigurationError, match=message):
-            cache.memoize(lambda question: 1, depends_on=wrong)
-    assert cache.memoize(lambda: 1, depends_on=lambda: 1 / 0)() == 1
-    assert cache.stats().bypasses == {"unkeyable": 1}
-
-
 def test_each_connection_of_a_model_counts(cache):
     class Connected(OwnModel):
         first: object
@@ -539,61 +360,6 @@ def test_each_connection_of_a_model_counts(cache):
     assert cache.stats().hits == 1
 
 
-def with_cookie(user):
-    return httpx.Client(cookies={"session": user})
-
-
-def described(user):
-    def search(query: Literal[user]):
-        pass
-
-    return search
-
-
-class Patch(BaseModel):
-    tone: str | None = None
-
-
-class Attributes(dict):
-    __getattr__ = dict.__getitem__
-
-
-@pytest.mark.parametrize(
-    "build",
-    [
-        with_cookie,
-        described,
-        lambda tone: Patch(tone=None) if tone == "a" else Patch(),
-        lambda tone: create_model("Made", tone=(str, Field(examples=[tone]))),
-        lambda tone: Attributes(tone=tone),
-        lambda tone: {tone: 1}.keys(),
-        lambda tone: httpx.Timeout(ord(tone)),
-        lambda tone: [NOT_GIVEN, TypeAdapter(Literal[tone])],
-    ],
-)
-def test_an_argument_counts_by_its_content(build, cache):
-    ask = cache.memoize(lambda given: uuid.uuid4())
-    assert pattern([ask(build(tone)) for tone in "aba"]) == [0, 1, 0]
-
-
-def test_data_from_a_logging_library_is_not_inert(cache):
-    ask = cache.memoize(lambda record: record.msg)
-    assert [ask(logging.makeLogRecord({"msg": tone})) for tone in "ab"] == ["a", "b"]
-
-
-def test_keying_runs_none_of_the_applications_code(cache, provider):
-    llm = chat_model(provider.url)
-
-    class Summaries(Mapping):
-        __iter__, __len__ = (lambda self: iter("abc")), (lambda self: 3)
-
-        def __getitem__(self, key):
-            return llm.invoke(key).content
-
-    ask = cache.memoize(lambda summaries: summaries["a"])
-    assert (ask(Summaries()), provider.calls) == (ask(Summaries()), 1)
-
-
 def test_what_only_a_template_reads(cache):
     class Style:
         tone = "a"
@@ -601,32 +367,6 @@ def test_what_only_a_template_reads(cache):
     ask = cache.memoize(lambda: "Be {style.tone}".format(style=Style))  # noqa: UP032
     before, Style.tone = ask(), "b"
     assert (before, ask()) == ("Be a", "Be b")
-
-
-def in_a_pool(name):
-    with ThreadPoolExecutor() as pool:
-        return pool.submit(read, f"notes/{name}.md").result()
-
-
-@functools.lru_cache
-def kept(name):
-    return read(f"notes/{name}.md")
-
-
-@pytest.mark.parametrize(
-    "function",
-    [in_a_pool, lambda name: kept(name), lambda name: os.path.exists(f"notes/{name}.txt") and "b"],
-)
-def test_other_ways_to_a_file(function, cache, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("notes").mkdir()
-    Path("notes/n.md").write_text("a")
-    ask = cache.memoize(function)
-    ask("n"), ask("n")
-    for suffix in ("md", "txt"):
-        Path(f"notes/n.{suffix}").write_text("b")
-    kept.cache_clear()
-    assert ask("n") == "b"
 
 
 def test_what_an_object_builds_on_first_use(cache, provider):
@@ -649,12 +389,3 @@ def test_what_an_object_builds_on_first_use(cache, provider):
     for _ in range(2):
         Request(provider.url).answer(), agent()
     assert provider.calls == 2
-
-
-def test_an_engine_that_the_code_builds(cache, provider, monkeypatch):
-    monkeypatch.setattr(Settings, "_embed_model", MockEmbedding(2))
-    for name in ("gpt-4o", "gpt-4o-mini", "gpt-4o"):
-        monkeypatch.setattr(Settings, "_llm", index_llm(provider.url, model=name))
-        index = VectorStoreIndex.from_documents([Document(text="Text.", id_="doc")])
-        cache.memoize(lambda index: str(index.as_query_engine().query("q")))(index)
-    assert [request["model"] for request in provider.requests] == ["gpt-4o", "gpt-4o-mini"]

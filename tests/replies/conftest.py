@@ -1,4 +1,3 @@
-import asyncio
 import functools
 import operator
 
@@ -6,30 +5,6 @@ import pytest
 
 from support.doubles import entries_in
 from tiered_cache._storage.entry import Envelope
-
-
-@pytest.fixture(params=["sync", "async"])
-def is_async(request):
-    return request.param == "async"
-
-
-@pytest.fixture
-def call(is_async):
-    """Calls a method of either framework, or its async twin. A stream is read into a list."""
-
-    async def awaited(method, args, kwargs):
-        result = method(*args, **kwargs)
-        result = result if hasattr(result, "__aiter__") else await result
-        return [chunk async for chunk in result] if hasattr(result, "__aiter__") else result
-
-    def call(thing, method, *args, **kwargs):
-        if is_async:
-            return runner.run(awaited(getattr(thing, f"a{method}"), args, kwargs))
-        result = getattr(thing, method)(*args, **kwargs)
-        return list(result) if method.startswith("stream") else result
-
-    with asyncio.Runner() as runner:
-        yield call
 
 
 @pytest.fixture(params=["invoke", "stream"])
