@@ -12,6 +12,7 @@ from support.doubles import Clock, Model, patient
 from support.gcs import GCS
 from support.provider import Provider
 from support.redis_server import RedisServer
+from support.waiters import watching
 from tiered_cache import Cache, CacheMiss
 from tiered_cache.semantic._local_model import local_model
 
@@ -137,6 +138,13 @@ def served():
             return None
 
     return look
+
+
+@pytest.fixture
+def waiters():
+    """The requests that are waiting for an equal one."""
+    with watching() as seen:
+        yield seen
 
 
 @pytest.fixture

@@ -2,23 +2,26 @@
 
 from support.processes import in_new_process, result_of, start
 from support.provider import Reply
+from support.waiters import until_waiting_in
 
 
-def ask_both(url, configurations):
+def ask_both(url, configurations, gate=None):
     from langchain_core.globals import set_llm_cache
     from llama_index.core.llms import ChatMessage
 
     from langchain_tiered_cache import TieredCache
     from llamaindex_tiered_cache import cached
     from support.models import chat_model, index_llm
+    from support.waiters import watching
 
     seen = []
     for keywords in configurations:
         cache = TieredCache(**keywords)
         set_llm_cache(cache)
         for _ in range(2):
-            one = chat_model(url).invoke("q")
-            two = cached(index_llm(url), cache).chat([ChatMessage("q")])
+            with watching(gate):
+                one = chat_model(url).invoke("q")
+                two = cached(index_llm(url), cache).chat([ChatMessage("q")])
             markers = (
                 one.response_metadata.get("tiered_cache"),
                 two.additional_kwargs.get("tiered_cache"),
@@ -36,9 +39,12 @@ def test_one_payment_then_each_of_the_four_tiers(provider, places):
     assert provider.calls == 2
 
 
-def test_processes_that_start_together_pay_once(provider, redis):
-    provider.delay = 1
-    processes = [start(ask_both, provider.url, [{"redis": redis.url}]) for _ in range(3)]
+def test_processes_that_start_together_pay_once(provider, redis, tmp_path):
+    holds, gate = [provider.hold(), provider.hold()], str(tmp_path)
+    processes = [start(ask_both, provider.url, [{"redis": redis.url}], gate) for _ in range(3)]
+    for number, go in enumerate(holds, 1):
+        until_waiting_in(gate, 2 * number)
+        go.set()
     assert len({tuple(result_of(process)[0][:2]) for process in processes}) == 1
     assert provider.calls == 2
 

@@ -1,7 +1,5 @@
 import asyncio
 import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import pytest
@@ -13,6 +11,7 @@ from llama_index.core.node_parser import SentenceSplitter
 import langchain_tiered_cache
 import llamaindex_tiered_cache
 from support.models import embedder
+from support.redis_server import until
 from tiered_cache import Cache, DiskTier, GCSTier, MemoryTier, RedisTier, options
 
 METHODS = {
@@ -133,10 +132,13 @@ def test_a_bulk_ingest_leaves_answers_in_memory():
     assert memory.used_bytes <= 500_000
 
 
-def test_equal_cold_queries_make_one_call(provider, cache):
+def test_equal_cold_queries_make_one_call(provider, cache, pool, waiters):
     model = langchain_tiered_cache.cached(embedder(provider.url, "langchain"), cache)
-    with ThreadPoolExecutor(20) as pool:
-        list(pool.map(model.embed_query, ["q"] * 20))
+    provider.freeze()
+    vectors = pool.map(model.embed_query, ["q"] * 20)
+    waiters.reach(19)
+    provider.thaw()
+    assert len(set(map(tuple, vectors))) == 1
     assert provider.embedded == ["q"]
 
 
@@ -163,19 +165,22 @@ def test_an_ingestion_pipeline_embeds_only_changed_chunks(provider, disk):
     assert [text[-4:] for text in provider.embedded] == ["New."]
 
 
-def test_batches_that_overlap_pay_once_for_each_text(provider, cache):
+def test_batches_that_overlap_pay_once_for_each_text(cache, pool, waiters):
     class Slow(Embeddings):
         def embed_documents(self, texts):
             sent.extend(texts)
-            both_started.wait(30)
+            if "1" in texts:
+                waiters.reach(1)
             return [[float(text)] for text in texts]
 
         embed_query = None
 
-    sent, both_started = [], threading.Barrier(2)
+    sent = []
     model = langchain_tiered_cache.cached(Slow(), cache, depends_on="its test")
-    with ThreadPoolExecutor() as pool:
-        batches = [["1", "2", "3"], ["4", "3", "2"]]
-        vectors = list(pool.map(model.embed_documents, batches))
+    batches = [["1", "2", "3"], ["4", "3", "2"]]
+    first = pool.submit(model.embed_documents, batches[0])
+    until(lambda: sent)
+    second = model.embed_documents(batches[1])
+    vectors = [first.result(), second]
     assert vectors == [[[float(text)] for text in batch] for batch in batches]
     assert (sorted(sent), cache.stats().coalesced) == (["1", "2", "3", "4"], 2)

@@ -204,12 +204,13 @@ def test_a_miss_streams_live_and_an_abandoned_stream_is_not_stored(provider, att
     assert "number 2" in model.invoke("q").text
 
 
-def test_a_stream_left_hanging_does_not_hold_up_others(provider, attach):
+def test_a_stream_left_hanging_does_not_hold_up_others(provider, attach, waiters):
     model = attach(chat_model(provider.url))
     hanging = model.stream("q")
     next(hanging)
     with ThreadPoolExecutor() as pool:
         assert "number 2" in pool.submit(model.invoke, "q").result().text
+    assert waiters.total == 1
 
 
 def test_a_stream_inside_invoke_that_is_cut_off(provider, attach):

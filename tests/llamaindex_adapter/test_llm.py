@@ -1,7 +1,5 @@
-import asyncio
 import copy
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from llama_index.core import Document, MockEmbedding, PromptTemplate, Settings, VectorStoreIndex
@@ -165,14 +163,6 @@ def test_a_completion_model_makes_one_entry_for_a_chat(cache, call):
         == call(llm, "chat", QUESTION).message.content
     )
     assert (cache.stats().hits, cache.stats().misses) == (1, 1)
-
-
-async def test_equal_cold_requests_make_one_call(provider, cache):
-    llm, provider.delay = cached(index_llm(provider.url), cache), 0.3
-    await asyncio.gather(*(llm.achat(QUESTION) for _ in range(50)))
-    with ThreadPoolExecutor(50) as pool:
-        list(pool.map(llm.complete, ["q"] * 50))
-    assert provider.calls == 2
 
 
 def test_query_and_chat_engines_through_settings(provider, cache, monkeypatch):

@@ -256,7 +256,10 @@ def test_a_frameworks_embedder_is_taken_as_it_is(framework, provider, model):
     assert provider.embedded == [QUESTION]
 
 
-async def test_equal_cold_questions_still_make_one_call(provider, cache):
-    model = lc.cached(chat_model(provider.url), cache)
-    await asyncio.gather(*(model.ainvoke(QUESTION) for _ in range(20)))
+async def test_equal_cold_questions_still_make_one_call(provider, cache, waiters):
+    model, go = lc.cached(chat_model(provider.url), cache), provider.hold()
+    asked = asyncio.gather(*(model.ainvoke(QUESTION) for _ in range(20)))
+    await waiters.areach(19)
+    go.set()
+    await asked
     assert provider.calls == 1

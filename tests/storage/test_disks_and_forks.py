@@ -111,12 +111,13 @@ def test_a_file_that_another_process_keeps_locked_fails_no_call(disk, model):
         assert cache.stats().tiers["disk"].errors == 1
 
 
-def fork_while_busy(places):
+def fork_while_busy(places, gate):
     import asyncio
     import multiprocessing
     import threading
 
     from support.doubles import HeldModel, patient, stored
+    from support.waiters import until_waiting_in, watching
     from tiered_cache import Cache
 
     def work(name):
@@ -128,7 +129,8 @@ def fork_while_busy(places):
 
     def child(name):
         work(name)
-        assert cache.get_or_compute("in flight", lambda: "not the parent's") == "answer 1"
+        with watching(gate):
+            assert cache.get_or_compute("in flight", lambda: "not the parent's") == "answer 1"
         assert not any(tier.errors for tier in cache.stats().tiers.values())
 
     cache, held = Cache(**patient(**places)), HeldModel()
@@ -140,6 +142,7 @@ def fork_while_busy(places):
     children = [multiprocessing.get_context("fork").Process(target=child, args=n) for n in "abc"]
     for process in children:
         process.start()
+    until_waiting_in(gate, 3)
     held.go.set()
     for process in (*children, busy):
         process.join()
@@ -149,5 +152,8 @@ def fork_while_busy(places):
     return [[stored(reader, name) for name in (*"abc", "parent")] for reader in readers]
 
 
-def test_a_fork_in_the_middle_of_things_leaves_parent_and_children_working(places):
-    assert in_new_process(fork_while_busy, places) == [["a", "b", "c", "parent"]] * 3
+def test_a_fork_in_the_middle_of_things_leaves_parent_and_children_working(
+    places, tmp_path_factory
+):
+    gate = str(tmp_path_factory.mktemp("gate"))
+    assert in_new_process(fork_while_busy, places, gate) == [["a", "b", "c", "parent"]] * 3

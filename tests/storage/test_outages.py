@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import threading
-import time
 
 import pytest
 from redis import Redis
@@ -12,6 +11,7 @@ from support import processes
 from support.doubles import DictTier, Model, entries_in, patient, stored
 from support.redis_server import until
 from tiered_cache import Cache, GCSTier, InvalidationError, MemoryTier, RedisTier
+from tiered_cache._storage.breaker import Breaker
 
 
 @pytest.fixture(params=["blocking", "async"])
@@ -190,11 +190,30 @@ def test_a_stuck_call_does_not_keep_the_process_from_ending(redis):
     assert processes.in_new_process(leave_a_call_stuck, redis.port) == "answer"
 
 
-def test_only_the_first_call_waits_for_a_frozen_tier(redis, model, clock):
+def test_only_the_first_call_waits_for_a_frozen_tier(redis, model, clock, monkeypatch):
+    def try_recovery(breaker, original=Breaker.try_recovery):
+        is_over = original(breaker)
+        probed.append(breaker)
+        return is_over
+
+    probed = []
+    monkeypatch.setattr(Breaker, "try_recovery", try_recovery)
     cache = Cache(redis=RedisTier(redis.url, timeout=0.1), clock=clock)
+    own = cache._engine.stack.guarded_tiers[-1].breaker
     redis.freeze()
-    for number in range(10):
+    for number in range(3):
         cache.get_or_compute(number, model)
         clock.advance(60)
-        time.sleep(0.03)
+        until(lambda number=number: probed.count(own) > number)
     assert cache.stats().tiers["redis"].errors == 1
+
+
+@pytest.mark.parametrize("jump", [0, -86_400])
+def test_a_tier_comes_back_though_the_clock_stands_still_or_goes_back(redis, model, clock, jump):
+    cache = Cache(redis=RedisTier(redis.url, timeout=0.2), clock=clock)
+    redis.freeze()
+    cache.get_or_compute("q", model)
+    assert cache.stats().tiers["redis"].breaker == "open"
+    clock.advance(jump)
+    redis.thaw()
+    assert until(lambda: cache.stats().tiers["redis"].breaker == "closed")

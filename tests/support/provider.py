@@ -25,6 +25,8 @@ class Reply:
     status: int = 200
     gate: threading.Event | None = field(default=None, repr=False)
     """A stream waits for it after its first words."""
+    hold: threading.Event | None = field(default=None, repr=False)
+    """Nothing is sent until it is set."""
     number: int = 0
     edit: Callable[[dict], object] | None = None
     """Changes the response, or each event of a stream, before it is sent."""
@@ -48,10 +50,22 @@ class Provider(Server):
         self.script = deque()
         self.rule = lambda body: Reply()
         self.delay = 0
+        self._holds = []
 
     @property
     def calls(self):
         return len(self.requests)
+
+    def hold(self, **reply):
+        """Script a reply that is counted at once, and sent when the returned event is set."""
+        self._holds.append(go := threading.Event())
+        self.script.append(Reply(hold=go, **reply))
+        return go
+
+    def __exit__(self, *_):
+        for go in self._holds:
+            go.set()
+        super().__exit__()
 
     def answer(self, request, raw):
         path, body = request.path.partition("?")[0], json.loads(raw or "{}")
@@ -77,6 +91,8 @@ class Provider(Server):
             reply.text = (
                 "" if reply.tool else f"This is answer number {reply.number} of the provider."
             )
+        if reply.hold:
+            reply.hold.wait(120)
         time.sleep(self.delay)
         if reply.status != 200:
             return request.reply(reply.status, {"error": {"message": "The model failed."}})

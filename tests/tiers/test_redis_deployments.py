@@ -66,11 +66,11 @@ class TestCluster(TierContract):
         assert all(node.client.dbsize() for node in nodes)
         assert tier.get_many([item.key for item in items]) == [item.value for item in items]
 
-    def test_a_fleet_coalesces_invalidates_and_purges(self, cluster, nodes, pool, clock):
+    def test_a_fleet_coalesces_invalidates_and_purges(self, cluster, nodes, pool, clock, waiters):
         first, second = (Cache(**patient(redis=cluster), clock=clock) for _ in range(2))
         model = HeldModel()
         asked = [pool.submit(cache.get_or_compute, "q", model) for cache in (first, second)]
-        until(lambda: all(cache.stats().tiers["redis"].misses for cache in (first, second)))
+        waiters.reach(1)
         model.go.set()
         assert {future.result() for future in asked} == {"answer 1"}
         for number in range(30):
