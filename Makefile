@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test providers lint bench notebooks
+.PHONY: demo quick test providers lint bench notebooks
 
 demo: $(VENV)/.demo
 	$(BIN)/tiered-cache demo $(ARGS)
+
+quick: $(VENV)/.test
+	$(BIN)/pytest -q -n 2 -m "not slow" $(ARGS)
 
 test: $(VENV)/.test $(VENV)/.model
 	$(BIN)/pytest -q -n 2 $(ARGS)

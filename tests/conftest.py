@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import inspect
 import os
 import shutil
 import sys
@@ -15,6 +16,22 @@ from support.redis_server import RedisServer
 from support.waiters import watching
 from tiered_cache import Cache, CacheMiss
 from tiered_cache.semantic._local_model import local_model
+
+SLOW_FIXTURES = {"start_redis", "gcs", "emulator", "embedding_model"}
+STARTS_A_PROCESS = {"in_new_process", "processes", "result_of", "run_example", "subprocess"}
+
+
+def names_in(code):
+    return set(code.co_names).union(*map(names_in, filter(inspect.iscode, code.co_consts)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as slow each test that takes a slow fixture, or names a way to start a process."""
+    for item in items:
+        names = names_in(inspect.unwrap(item.function).__code__)
+        if SLOW_FIXTURES.intersection(item.fixturenames) or STARTS_A_PROCESS.intersection(names):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -121,6 +121,7 @@ def test_values_are_exact_and_packed_small_when_that_loses_nothing(number, width
     assert (cache.stats().hits, len(blob) // 1000) == (1, width)
 
 
+@pytest.mark.slow
 def test_a_bulk_ingest_leaves_answers_in_memory():
     memory = MemoryTier(max_bytes=500_000)
     cache = Cache(tiers=[memory])

@@ -35,6 +35,7 @@ def test_each_tier_serves_and_the_users_entries_are_untouched(
     assert (contents(redis), gcs.objects) == before
 
 
+@pytest.mark.slow
 def test_with_one_framework_it_runs_that_half_on_the_labelled_stand_in(cli, monkeypatch, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['llama_index.core'] = None")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -94,21 +94,23 @@ def test_a_failed_leader_is_replaced_by_one_waiter(
 
 async def test_when_every_leader_fails_the_rest_do_not_queue(cache, waiters):
     running, at_once, all_called = set(), [], asyncio.Event()
+    waits = [19, 19 + 18]  # all wait for the first leader, and the rest for the second
 
     async def failing():
         running.add(asyncio.current_task())
         at_once.append(len(running))
         if len(at_once) == 20:
             all_called.set()
-        if len(at_once) <= 2:
-            await waiters.areach(20 - len(at_once))
+        if waits:
+            total = waits.pop(0)
+            await asyncio.to_thread(until, lambda: waiters.total == total)
         else:
             await asyncio.wait_for(all_called.wait(), 30)
         running.remove(asyncio.current_task())
         raise OSError
 
     asked = (cache.aget_or_compute("q", failing) for _ in range(20))
-    assert all(isinstance(e, OSError) for e in await asyncio.gather(*asked, return_exceptions=True))
+    assert set(map(type, await asyncio.gather(*asked, return_exceptions=True))) == {OSError}
     assert at_once == [1, 1, *range(1, 19)]
 
 

@@ -160,6 +160,7 @@ def quiet(caplog):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_no_schedule_serves_a_stale_or_foreign_answer(layout):
     faults, seen = explore(layout, seeds=15)
     assert faults == set()

@@ -13,6 +13,8 @@ import pytest
 
 from tiered_cache import Cache, options
 
+pytestmark = pytest.mark.slow  # it runs many random programs
+
 # What a program sets up, how its function reads that, and how it is changed to `new`.
 STATES = [
     ("VALUE = 'a'", "VALUE", "global VALUE; VALUE = new"),

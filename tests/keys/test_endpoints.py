@@ -15,6 +15,8 @@ from support.models import LANGCHAIN, chat_model, embedder, index_llm, legacy_ll
 from support.provider import Reply
 from tiered_cache import Cache, Policy
 
+pytestmark = pytest.mark.slow  # it builds each provider's client many times
+
 OWN = {
     "openai": "https://api.openai.com/v1",
     "responses": "https://eu.api.openai.com/v1",

@@ -59,7 +59,12 @@ def read(path):
         (lambda name: read(f"prompts/{name}.txt"), "tone", 0),
         (lambda folder: next(folder.iterdir()).read_text(), Path("prompts"), 0),
         (lambda name: pd.read_csv(f"prompts/{name}.txt").columns[0], "tone", 0),
-        (lambda _: subprocess.check_output("cat prompts/*", shell=True, text=True), None, 0),
+        pytest.param(
+            lambda _: subprocess.check_output("cat prompts/*", shell=True, text=True),
+            None,
+            0,
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_file_is_keyed_or_the_result_is_not_stored(

@@ -165,7 +165,7 @@ def by_function(topic: str) -> str:
     return get_runtime().context.user
 
 
-def by_argument(topic: str, runtime: ToolRuntime) -> str:
+def by_argument(topic: str, runtime: ToolRuntime[Context, dict]) -> str:
     """Look something up."""
     return runtime.context.user
 

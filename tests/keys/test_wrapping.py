@@ -45,6 +45,7 @@ class ClosingChat(SimpleChatModel):
 
 @pytest.mark.parametrize("first_to_go", ["original", "cached"])
 @pytest.mark.parametrize("kind", [Closing, ClosingChat])
+@pytest.mark.slow
 def test_a_connection_is_closed_only_when_both_have_gone(kind, first_to_go, cache):
     session = {"open": True}
     things = {"original": kind(session=session)}
@@ -99,6 +100,7 @@ def test_a_cached_model_can_always_be_pickled(what, redis, caplog):
     assert f"`{what}` cannot be pickled" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_pipeline_with_workers():
     cache = Cache(policy=Policy(should_cache=lambda request: True))
     pipeline = IngestionPipeline(

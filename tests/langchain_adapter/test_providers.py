@@ -13,6 +13,8 @@ from support.provider import Reply
 from tiered_cache import Cache, Policy
 from tiered_cache._providers.neutral import overriding_arguments
 
+pytestmark = pytest.mark.slow  # it builds each provider's client many times
+
 each_provider = pytest.mark.parametrize("name", LANGCHAIN)
 
 

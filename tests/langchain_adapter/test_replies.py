@@ -204,6 +204,7 @@ def test_a_miss_streams_live_and_an_abandoned_stream_is_not_stored(provider, att
     assert "number 2" in model.invoke("q").text
 
 
+@pytest.mark.slow
 def test_a_stream_left_hanging_does_not_hold_up_others(provider, attach, waiters):
     model = attach(chat_model(provider.url))
     hanging = model.stream("q")

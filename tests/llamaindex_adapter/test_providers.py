@@ -13,7 +13,7 @@ from support.models import LLAMAINDEX, index_llm
 from support.provider import Reply
 from tiered_cache import Cache, Policy
 
-pytestmark = pytest.mark.parametrize("name", LLAMAINDEX)
+pytestmark = [pytest.mark.parametrize("name", LLAMAINDEX), pytest.mark.slow]
 
 QUESTION = [ChatMessage("q")]
 

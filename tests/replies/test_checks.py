@@ -17,6 +17,8 @@ from support.models import chat_model, index_llm
 from support.provider import Reply
 from support.sdks import SDKS, SYSTEM, dumped
 
+pytestmark = pytest.mark.slow  # it builds each provider's client many times
+
 DOCS = {"name": "docs", "ttl": 60}
 each_form = pytest.mark.parametrize(
     "form",
@@ -72,7 +74,9 @@ def web_search(sent):
 
 
 def server_tool(sent):
-    sent["content"].insert(0, {"type": "server_tool_use", "id": "s", "name": "web", "input": {}})
+    sent["content"].insert(
+        0, {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    )
 
 
 def grounded(sent):
@@ -141,7 +145,7 @@ def test_a_cut_off_tool_call(name, provider, cache, ask, chat):
             sent[1]["delta"]["toolUse"]["input"] = '{"name": "Os'
 
     provider.rule = lambda body: Reply(tool=("City", {"name": "Os"}), ending="length", edit=cut)
-    ask(cached(chat_model(provider.url, name), cache), "q")
+    ask(cached(chat_model(provider.url, name), cache).bind_tools([City]), "q")
     chat(llamaindex_tiered_cache.cached(index_llm(provider.url, name), cache), [ChatMessage("q")])
     assert cache.stats().not_stored == {"unfinished": 2}
 

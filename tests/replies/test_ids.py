@@ -24,6 +24,8 @@ from support.sdks import SDKS, dumped
 from tiered_cache import Cache, Policy
 from tiered_cache._storage.ids import fresh_id
 
+pytestmark = pytest.mark.slow  # it builds each provider's client many times
+
 DOCS = {"name": "docs", "ttl": 60}
 WEATHER = ("weather", {"city": "Oslo"})
 

@@ -78,6 +78,7 @@ class TestGCSEmulator(TierContract):
         return GCSTier(bucket_at(emulator), prefix=uuid.uuid4().hex, timeout=20)
 
 
+@pytest.mark.slow
 @pytest.mark.opt_in
 def test_a_real_bucket_keeps_the_contract(monkeypatch):
     """TIERED_CACHE_TEST_GCS=gs://bucket/prefix, with application default credentials."""

@@ -14,6 +14,8 @@ from tiered_cache import Cache, RedisTier
 from tiered_cache.testing import TierContract
 from tiered_cache.tiers import Item
 
+pytestmark = pytest.mark.slow  # it starts servers of its own
+
 
 @contextlib.contextmanager
 def three_nodes():
