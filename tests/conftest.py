@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import gc
 import inspect
 import os
 import shutil
@@ -19,6 +20,17 @@ from tiered_cache.semantic._local_model import local_model
 
 SLOW_FIXTURES = {"start_redis", "gcs", "emulator", "embedding_model"}
 STARTS_A_PROCESS = {"in_new_process", "processes", "result_of", "run_example", "subprocess"}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from scanning all that the frameworks import, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def names_in(code):
