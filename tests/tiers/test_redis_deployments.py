@@ -14,6 +14,8 @@ from tiered_cache import Cache, RedisTier
 from tiered_cache.testing import TierContract
 from tiered_cache.tiers import Item
 
+pytestmark = pytest.mark.slow  # it starts servers of its own
+
 
 @contextlib.contextmanager
 def three_nodes():
@@ -66,11 +68,11 @@ class TestCluster(TierContract):
         assert all(node.client.dbsize() for node in nodes)
         assert tier.get_many([item.key for item in items]) == [item.value for item in items]
 
-    def test_a_fleet_coalesces_invalidates_and_purges(self, cluster, nodes, pool, clock):
+    def test_a_fleet_coalesces_invalidates_and_purges(self, cluster, nodes, pool, clock, waiters):
         first, second = (Cache(**patient(redis=cluster), clock=clock) for _ in range(2))
         model = HeldModel()
         asked = [pool.submit(cache.get_or_compute, "q", model) for cache in (first, second)]
-        until(lambda: all(cache.stats().tiers["redis"].misses for cache in (first, second)))
+        waiters.reach(1)
         model.go.set()
         assert {future.result() for future in asked} == {"answer 1"}
         for number in range(30):
