@@ -51,13 +51,14 @@ def _contender(name, embed, url):
 
         return cache_backed(_langchain_embedder(embed), url).embed_documents
     cache = Cache(tiers=[RedisTier(url)])
+    fixed = {"depends_on": "instant"}  # or the count of its calls would be in the key
     if name == "langchain":
         from langchain_tiered_cache import cached
 
-        return cached(_langchain_embedder(embed), cache).embed_documents
+        return cached(_langchain_embedder(embed), cache, **fixed).embed_documents
     from llamaindex_tiered_cache import cached
 
-    return cached(_llamaindex_embedder(embed), cache).get_text_embedding_batch
+    return cached(_llamaindex_embedder(embed), cache, **fixed).get_text_embedding_batch
 
 
 def measure(name, count, url):
