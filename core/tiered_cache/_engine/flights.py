@@ -33,7 +33,9 @@ class Flight:
         self._table = table
         self._thread = threading.current_thread()
         self._task = rt.task()
-        self._outcome: Future[Found | NoAnswer] = Future()
+        self._outcome: Found | NoAnswer | None = None
+        # Each follower brings its own future: most flights have none, and a batch has thousands.
+        self._followers: list[Future[Found | NoAnswer]] = []
         self._unlanded = [True]
 
     @property
@@ -63,16 +65,19 @@ class Flight:
             self._table.pop(self.key, None)
         if self.on_landing:
             self.on_landing()
-        self._outcome.set_result(outcome)
+        self._outcome = outcome  # first, for a follower that joins during the loop
+        for follower in self._followers:
+            follower.set_result(outcome)
 
     async def follow(self, rt: Runtime, give_up: float) -> Found | NoAnswer:
-        if self._outcome.done():
-            return self._outcome.result()
+        self._followers.append(landing := Future[Found | NoAnswer]())
+        if self._outcome is not None:
+            return self._outcome
         if self.needs_caller(rt):
             return NoAnswer.GO_ALONE
         while (left := give_up - time.monotonic()) > 0:
-            if await rt.wait(self._outcome, min(left, _LOOK_AGAIN_SECONDS)):
-                return self._outcome.result()
+            if await rt.wait(landing, min(left, _LOOK_AGAIN_SECONDS)):
+                return landing.result()
             if self.stalled:
                 self.land(NoAnswer.FAILED)
         return NoAnswer.GO_ALONE
