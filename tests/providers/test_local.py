@@ -91,6 +91,7 @@ def test_a_change_in_memory_misses(case, folder, cache):
         lambda: None,
         lambda: weight.detach()[5, 7].add_(1),
         lambda: weight.data.mul_(2),
+        lambda: weight.data[5, 7].add_(1),
         lambda: network.register_forward_hook(lambda *_: None),
         lambda: setattr(tokenizer, "chat_template", "w1 {{ messages[0].content }}"),
         lambda: tokenizer.add_tokens(["new"]),

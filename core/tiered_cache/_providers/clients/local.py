@@ -30,7 +30,7 @@ _NEUTRAL = re.compile(
     r"|call_count|cache|warnings_issued|parameters|buffers|(backward|.*state_dict).*_hooks"
     r"|.*_hooks_installed|forward.*hooks_(with_kwargs|always_called)"
 )
-_ROW_BYTES, _PROBES = 8192, 16
+_ROW_BYTES = 8192
 
 _remembered: WeakKeyDictionary[object, tuple[object, bytes]] = WeakKeyDictionary()
 
@@ -142,14 +142,9 @@ def _weights(network: Any) -> bytes:
     tensors = network.state_dict(keep_vars=True)
     if any(tensor.is_meta for tensor in tensors.values()):
         raise Uncacheable("unkeyable", "some of the model's weights are not in memory")
-    sign = [(n, t.data_ptr(), t.is_inference() or t._version) for n, t in tensors.items()]
-    # A write through `.data`, as in merging an adapter, leaves the version alone.
-    probes: dict[object, list[Any]] = {}
-    for tensor in tensors.values():
-        flat = tensor.detach().reshape(-1)
-        probes.setdefault((flat.device, flat.dtype), []).append(flat[:: len(flat) // _PROBES + 1])
-    probed = [_bytes_of(sys.modules["torch"].cat(some)) for some in probes.values()]
-    return _once(network, (sign, probed), lambda: {n: _checksum(t) for n, t in tensors.items()})
+    # Read on every call: a write through `.data`, as in merging an adapter, leaves no other trace.
+    sums = {name: _checksum(tensor) for name, tensor in tensors.items()}
+    return hashlib.sha256(repr(sums).encode()).digest()
 
 
 def _octets(tensor: Any) -> Any:
