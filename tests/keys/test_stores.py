@@ -166,3 +166,13 @@ def test_two_stores_that_share_the_cited_document(cache):
             found = cached(retriever, cache, **DOCS).invoke(question)
             assert found == retriever.invoke(question)
     assert cache.stats().hits == 0
+
+
+def test_a_store_that_gains_one_document_and_loses_another(cache):
+    store = store_of("first", "second")
+    retriever = store.as_retriever(search_kwargs={"k": 1})
+    ours = cached(retriever, cache, **DOCS)
+    [cited] = ours.invoke("q")
+    store.delete([id for id in store.store if id != cited.id])
+    store.add_texts(["q"], ids=["better"])
+    assert texts(ours.invoke("q")) == texts(retriever.invoke("q")) == ["q"]

@@ -17,8 +17,6 @@ from .canonical import Keyer
 from .classes import framework_behind
 
 _GENERATED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
-
 _GENERATED_BYTES = re.compile(_GENERATED.pattern.encode())
 _WITNESSES = 8
 
@@ -54,8 +52,8 @@ class Stores:
         digests = self._digests(cited)
         if not cited or digests.keys() != {*cited}:
             return msgpack.encode(_Proof(self._size, self._origin, {}, whole=self._whole()))
-        newest = (id for store in self._all if store for id in islice(reversed(store), _WITNESSES))
-        return msgpack.encode(_Proof(self._size, self._origin, digests, self._digests(newest)))
+        newest = self._digests(self._newest(_WITNESSES))
+        return msgpack.encode(_Proof(self._size, self._origin, digests, newest))
 
     def check(self, stored: bytes, reply: bytes) -> dict[str, str]:
         """Refuse an answer unless its documents are here. Return the new ids of any of them."""
@@ -70,8 +68,12 @@ class Stores:
                 loose != proof.whole[1] or _GENERATED_BYTES.search(reply)
             ):
                 raise Uncacheable("changed", "its store holds other documents now")
+        is_same_store = proof.origin == self._origin
+        # It can gain a document without growing, by losing another.
+        if is_same_store and not proof.whole and not proof.newest.keys() >= {*self._newest(1)}:
+            raise Uncacheable("changed", "its store holds other documents now")
         renamed = {}
-        expected = proof.cited if proof.origin == self._origin else proof.newest | proof.cited
+        expected = proof.cited if is_same_store else proof.newest | proof.cited
         for id, digest in expected.items():
             if self._digest(id) != digest:
                 # Indexing the same text again gives it another random id.
@@ -79,6 +81,9 @@ class Stores:
                 if not _is_random(new) or self._digest(new) != digest:
                     raise Uncacheable("changed", "its store lacks a document that it stands on")
         return renamed
+
+    def _newest(self, count: int) -> list[str]:
+        return [id for store in self._all if store for id in islice(reversed(store), count)]
 
     def _digests(self, ids: Iterable[str | None]) -> dict[str, bytes]:
         return {id: digest for id in ids if id and (digest := self._digest(id))}
