@@ -99,3 +99,13 @@ def test_an_engine_that_the_code_builds(cache, provider, monkeypatch):
         index = VectorStoreIndex.from_documents([Document(text="Text.", id_="doc")])
         cache.memoize(lambda index: str(index.as_query_engine().query("q")))(index)
     assert [request["model"] for request in provider.requests] == ["gpt-4o", "gpt-4o-mini"]
+
+
+def test_the_order_of_extra_keywords_counts(cache):
+    def render(**fields):
+        return ", ".join(fields)
+
+    memoized = cache.memoize(render)
+    for fields in [{"a": 1, "b": 2}, {"b": 2, "a": 1}] * 2:
+        assert memoized(**fields) == render(**fields)
+    assert cache.stats().hits == 2

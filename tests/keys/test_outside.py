@@ -130,3 +130,21 @@ def test_other_ways_to_a_file(function, cache, tmp_path, monkeypatch):
         Path(f"notes/n.{suffix}").write_text("b")
     kept.cache_clear()
     assert ask("n") == "b"
+
+
+@pytest.mark.parametrize(
+    "locate",
+    [
+        lambda: os.getcwd(),
+        lambda: str(Path.cwd()),
+        lambda: os.path.abspath("notes"),
+        lambda: str(Path("notes").resolve()),
+    ],
+)
+def test_the_working_folder_counts(locate, cache, tmp_path, monkeypatch):
+    memoized = cache.memoize(locate)
+    for name in "aba":
+        (tmp_path / name).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / name)
+        assert memoized() == locate()
+    assert cache.stats().hits == 1

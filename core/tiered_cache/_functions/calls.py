@@ -1,9 +1,10 @@
 """Caching of plain functions: `get_or_compute` and `memoize`."""
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable
-from types import MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from .._engine.surveyed_call import SurveyedCall
@@ -117,9 +118,25 @@ class Memoized:
             if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
                 # Spread, so that the policy sees a `temperature` among them.
                 arguments |= {f"*{k}" if k in bound.arguments else k: v for k, v in value.items()}
+                # An SDK's method, which has no `module`, is known to ignore their order.
+                if self.module and list(value) != sorted(value) and _may_read(self.function, name):
+                    arguments["(order)"] = list(value)
             else:
                 arguments[name] = value
         return arguments
+
+
+def _may_read(function: object, parameter: str) -> bool:
+    if type(function) is not FunctionType or hasattr(function, "__wrapped__"):
+        return True
+    return not _operands(function.__code__).isdisjoint((parameter, "locals", "vars", "f_locals"))
+
+
+@functools.lru_cache(maxsize=256)
+def _operands(code: CodeType) -> frozenset[str]:
+    found = (step.argval for step in dis.get_instructions(code))
+    parts = (part for one in found for part in (one if type(one) is tuple else [one]))
+    return frozenset(part for part in parts if type(part) is str)
 
 
 def _module_of(function: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""The environment variables, files and date that some code names."""
+"""The environment variables, files, folder and date that some code names."""
 
 import datetime
 import hashlib
@@ -18,6 +18,7 @@ from .objects import Reader
 _WHOLE_ENVIRONMENT = frozenset({"copy", "dict", "items", "keys", "values"})
 _ENDPOINTS = ("_BASE_URL", "_API_BASE", "_ENDPOINT", "_HOST")
 _LOOKS = words("exists isfile is_file isdir is_dir getsize getmtime stat")
+_FROM_HERE = words("getcwd getcwdb cwd abspath realpath relpath absolute resolve")
 _CALENDARS = frozenset({"datetime", "date", "pandas", "pendulum", "arrow", "timezone", "Timestamp"})
 _TIMES_OF_DAY = frozenset({"localtime", "gmtime", "ctime", "asctime", "strftime"})
 # A file that is missed here is noticed when it is opened, and the result is then not stored.
@@ -96,6 +97,10 @@ def files(reader: Reader, flat: object) -> dict[str, bytes | None]:
 
 def _listing(folder: str) -> bytes:
     return hashlib.sha256(repr(sorted(os.listdir(folder))).encode()).digest()
+
+
+def working_folder(reader: Reader) -> str | None:
+    return None if reader.names.isdisjoint(_FROM_HERE) else os.getcwd()
 
 
 def calendar(reader: Reader) -> list[str] | None:

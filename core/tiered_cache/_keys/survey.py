@@ -55,6 +55,7 @@ class Survey:
             self.files = outside.files(reader, flat)
             environment = outside.environment(reader, flat)
             found |= {f"${name}": environment[name] for name in sorted(environment)}
+            found |= {"(folder)": here} if (here := outside.working_folder(reader)) else {}
             found |= {"(date)": today} if (today := outside.calendar(reader)) else {}
         files = (digest for digest in self.files.values() if digest)
         self._file_names = [os.path.basename(path) for path, d in self.files.items() if d]
